@@ -1,0 +1,122 @@
+package engine
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// MaxTopLogprobs is the largest Request.TopLogprobs.
+const MaxTopLogprobs = ops.MaxTopLogprobs
+
+// Request asks for the continuation of one prompt.
+type Request struct {
+	Prompt   []int32
+	Sampling Sampling
+
+	// MaxTokens bounds the output, which also ends where the context is full. With 0 the prompt is only read.
+	MaxTokens int
+	// StopTokens end the output. The engine adds none of its own.
+	StopTokens []int32
+
+	// Logprobs and PromptLogprobs ask for the model's own log-probabilities, before Sampling changes them,
+	// each with the TopLogprobs likeliest tokens at its position.
+	Logprobs, PromptLogprobs bool
+	TopLogprobs              int
+}
+
+// Sampling says how tokens are drawn. The zero value takes the likeliest token.
+type Sampling struct {
+	Temperature float32
+	TopK        int     // 0 keeps all
+	TopP        float32 // 0 and 1 keep all
+	MinP        float32
+
+	RepetitionPenalty float32 // over the prompt and the output; 0 and 1 change nothing
+	PresencePenalty   float32 // over the output
+	FrequencyPenalty  float32 // over the output
+	LogitBias         map[int32]float32
+
+	// Seed and a token's position decide its draw, whatever else the engine is running.
+	Seed uint64
+}
+
+// Limits is what an engine accepts.
+type Limits struct {
+	Vocab       int // token ids are below it
+	MaxModelLen int // the tokens of a prompt and its output together
+	MaxNumSeqs  int // the sequences that run at once, on all ranks; more wait
+}
+
+// RequestError says why a request is refused.
+type RequestError struct {
+	Param  string // the setting at fault, by its name in OpenAI's API
+	Reason string
+}
+
+func (e *RequestError) Error() string { return e.Param + " " + e.Reason }
+
+func refuse(param, format string, args ...any) error {
+	return &RequestError{Param: param, Reason: fmt.Sprintf(format, args...)}
+}
+
+// Check returns a *RequestError if an engine with these limits would refuse r.
+func (l Limits) Check(r Request) error {
+	switch n := len(r.Prompt); {
+	case n == 0:
+		return refuse("prompt", "is empty")
+	case n > l.MaxModelLen, n == l.MaxModelLen && r.MaxTokens > 0:
+		return refuse("prompt", "has %d tokens, and the context holds %d, the output included", n, l.MaxModelLen)
+	case r.MaxTokens < 0:
+		return refuse("max_tokens", "is %d, and must not be negative", r.MaxTokens)
+	case r.TopLogprobs < 0 || r.TopLogprobs > MaxTopLogprobs:
+		return refuse("top_logprobs", "is %d, and must be from 0 to %d", r.TopLogprobs, MaxTopLogprobs)
+	}
+	if err := l.checkTokens("prompt", r.Prompt...); err != nil {
+		return err
+	}
+	if err := l.checkTokens("stop_token_ids", r.StopTokens...); err != nil {
+		return err
+	}
+	return l.checkSampling(r.Sampling)
+}
+
+func (l Limits) checkTokens(param string, ids ...int32) error {
+	for _, id := range ids {
+		if id < 0 || int(id) >= l.Vocab {
+			return refuse(param, "has token id %d, and the vocabulary runs from 0 to %d", id, l.Vocab-1)
+		}
+	}
+	return nil
+}
+
+func (l Limits) checkSampling(s Sampling) error {
+	type bounded struct {
+		param         string
+		value, lo, hi float32
+	}
+	settings := []bounded{
+		{"temperature", s.Temperature, 0, 100},
+		{"top_k", float32(s.TopK), 0, math.MaxFloat32},
+		{"top_p", s.TopP, 0, 1},
+		{"min_p", s.MinP, 0, 1},
+		{"presence_penalty", s.PresencePenalty, -2, 2},
+		{"frequency_penalty", s.FrequencyPenalty, -2, 2},
+	}
+	if s.RepetitionPenalty != 0 {
+		settings = append(settings, bounded{"repetition_penalty", s.RepetitionPenalty, 0.01, 100})
+	}
+	for id, bias := range s.LogitBias {
+		if err := l.checkTokens("logit_bias", id); err != nil {
+			return err
+		}
+		settings = append(settings, bounded{"logit_bias", bias, -100, 100})
+	}
+	for _, b := range settings {
+		if !(b.value >= b.lo && b.value <= b.hi) { // NaN fails both
+			return refuse(b.param, "is %g, and must be from %g to %g", b.value, b.lo, b.hi)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,51 @@
+package ops
+
+// PageSize is the number of tokens in a page of the cache.
+const PageSize = 16
+
+// Batch says how a step's tokens divide into sequences. Each sequence brings a run of consecutive
+// positions. Those that bring one token may come first, as Decodes; all others are Chunks.
+type Batch struct {
+	Tokens  Count
+	Decodes Count // sequences 0 to Decodes-1; sequence s brings token s
+	Chunks  Count // the sequences after them, of one token or more
+
+	Positions  Tensor // I32 [tokens]: each token's position in its sequence
+	CacheSlots Tensor // I32 [tokens]: page * PageSize + offset, where the token's key and value go
+	Starts     Tensor // I32 [sequences+1]: sequence s brings tokens Starts[s] to Starts[s+1]-1
+	PageStarts Tensor // I32 [sequences]: where each sequence's page table begins in Pages
+	Pages      Tensor // I32 [any]: the page tables, end to end
+}
+
+// Attention is causal grouped-query attention over a paged cache. In order, it
+//
+//  1. normalises queries and keys as Norm does, if it has weights for that;
+//  2. rotates them, pairing channel i with channel i + headDim/2, and rounds them to BF16;
+//  3. writes the keys and values of all tokens to the cache;
+//  4. attends from each token to its sequence's positions up to its own.
+//
+// It may overwrite QKV. Cache slots past a sequence's end may hold anything, NaN too.
+type Attention struct {
+	Batch Batch
+	QKV   Tensor // BF16 [tokens, (Heads + 2*kvHeads) * headDim]: queries, keys, values
+	Heads int    // a multiple of kvHeads
+
+	// QNorm and KNorm are F32 and optional, both or neither. With headDim elements they normalise each
+	// head alone; with one for every channel of every head, all heads together.
+	QNorm, KNorm Tensor
+	Eps          float32
+
+	Rotary Tensor  // F32 [positions, headDim]: headDim/2 cosines, then their sines
+	Scale  float32 // multiplies the scores; positive
+
+	Keys, Values Tensor // BF16 [pages, kvHeads, PageSize, headDim]; headDim is a multiple of 16, up to 256
+	Out          Tensor // BF16 [tokens, Heads * headDim]
+}
+
+// KVHeads returns the number of key-value heads.
+func (a Attention) KVHeads() int { return a.Keys.Dim(1) }
+
+// HeadDim returns the channels of one head.
+func (a Attention) HeadDim() int { return a.Keys.Dim(3) }
+
+func (Attention) op() {}

@@ -1,0 +1,87 @@
+// Package ops is the contract between models and the back ends that run them.
+//
+// A model describes a step once, as a list of coarse operations over tensors that never move. A back end
+// records the list, fusing what it likes, and replays it for every step. What changes from step to step,
+// the number of tokens included, lives in tensors.
+//
+// Products take BF16 operands and accumulate in float32. The residual stream is float32.
+package ops
+
+// Backend is one rank's queue of work on one processor. Write, Read and Program.Run take effect in the
+// order of their calls, and may return before they have. One goroutine at a time may call them; Abort and
+// the function that Read returns may be called from any.
+type Backend interface {
+	Info() Info
+
+	// Alloc returns zeroed memory, aligned to 256 bytes, that lives until Close.
+	Alloc(dtype DType, shape ...int) (Tensor, error)
+
+	// Write copies src to the start of dst. The caller may reuse src at once.
+	Write(dst Tensor, src []byte) error
+
+	// Read copies the start of src into dst. The caller must call wait exactly once; dst is filled when
+	// it returns nil. It returns the error of any earlier work.
+	Read(dst []byte, src Tensor) (wait func() error)
+
+	// Record prepares operations to be run in order, any number of times. It may compile and allocate,
+	// which can stall every rank on the device, so record all programs before ranks start to exchange.
+	Record(ops ...Op) (Program, error)
+
+	// Abort makes every Await fail, now and from now on.
+	Abort()
+
+	// Close waits for queued work, then frees all tensors and programs.
+	Close() error
+}
+
+// Program is a recorded list of operations.
+type Program interface {
+	// Run queues the operations. Their failure is reported here or by the next Read.
+	Run() error
+}
+
+// Info describes the memory and the processor behind a back end.
+type Info struct {
+	// Device names the memory, as in "cpu" or "cuda:0". Ranks with equal names share it.
+	Device string
+	// Name is the processor's, for people.
+	Name string
+	// Host says that tensors are in host memory, whose pages are committed on first use.
+	Host bool
+	// TotalMemory and FreeMemory are the device's, in bytes.
+	TotalMemory, FreeMemory int64
+}
+
+// Count is a size that changes from step to step.
+type Count struct {
+	Live Tensor // I32 [1]: the size in this run
+	Max  int    // no run of the program has more; back ends choose kernels and grids by it
+}
+
+// Op is one of this package's operation structs. Operations leave rows past their Count untouched.
+// The inner dimension of every product, and the width of every activation but logits, is a multiple of 8.
+type Op interface{ op() }
+
+// Run records operations and runs them once.
+func Run(b Backend, ops ...Op) error {
+	p, err := b.Record(ops...)
+	if err != nil {
+		return err
+	}
+	return p.Run()
+}
+
+// Upload allocates a tensor and fills it.
+func Upload[T any](b Backend, dtype DType, data []T, shape ...int) (Tensor, error) {
+	t, err := b.Alloc(dtype, shape...)
+	if err != nil {
+		return Tensor{}, err
+	}
+	return t, b.Write(t, Bytes(data))
+}
+
+// Download waits for queued work and returns a copy of a tensor.
+func Download[T any](b Backend, t Tensor) ([]T, error) {
+	data := make([]byte, t.Size())
+	return Elems[T](data), b.Read(data, t)()
+}

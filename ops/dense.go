@@ -1,0 +1,61 @@
+package ops
+
+// Embed looks tokens up: Out[t] = Scale * Table[token].
+//
+// A negative entry of Tokens stands for Last[^entry], the token that Sample last drew for that seat. So a
+// step can be queued before the host has seen the tokens of the step before it.
+type Embed struct {
+	Rows   Count
+	Tokens Tensor // I32 [rows]
+	Last   Tensor // I32 [seats]
+	Table  Tensor // BF16 [vocab, hidden]
+	Scale  float32
+	Out    Tensor // F32 [rows, hidden]
+}
+
+// Norm is root-mean-square normalisation: Out[t] = Weight * x / sqrt(mean(x²) + Eps),
+// where x is In[t], or In[Pick[t]] if Pick is present.
+type Norm struct {
+	Rows   Count
+	In     Tensor // F32 [any, hidden]
+	Pick   Tensor // I32 [rows], optional
+	Weight Tensor // F32 [hidden]
+	Eps    float32
+	Out    Tensor // BF16 [rows, hidden]
+}
+
+// Linear computes y = In · Weightᵀ + Bias, and puts Scale * y in Out as its Mode says.
+type Linear struct {
+	Rows   Count
+	In     Tensor // BF16 [rows, k]
+	Weight Tensor // BF16 [n, k]; n may be odd
+	Bias   Tensor // F32 [n], optional
+	Scale  float32
+	Mode   LinearMode
+	Out    Tensor
+}
+
+// LinearMode says what a Linear does with its product.
+type LinearMode uint8
+
+const (
+	// Store writes it to Out, BF16 or F32 [rows, n].
+	Store LinearMode = iota
+	// Accumulate adds it to Out, F32 [rows, n].
+	Accumulate
+	// SwiGLU takes the first half of each row as gate and the second as up, and writes silu(gate) * up to
+	// Out, BF16 [rows, n/2].
+	SwiGLU
+)
+
+// Random fills a tensor with uniform noise: element i is Mean + Deviation * Noise(Seed, i).
+type Random struct {
+	Seed            uint64
+	Mean, Deviation float32
+	Out             Tensor // BF16 or F32
+}
+
+func (Embed) op()  {}
+func (Norm) op()   {}
+func (Linear) op() {}
+func (Random) op() {}

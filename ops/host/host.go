@@ -1,0 +1,98 @@
+// Package host is what the back ends that compute in host memory have in common: allocation, copies,
+// programs that run on the caller's goroutine, and the exchange operations.
+package host
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// Device is all of an ops.Backend but Info and Record. The zero value is ready to use.
+type Device struct {
+	mappings [][]byte
+	failure  error
+	aborted  atomic.Bool
+}
+
+// Alloc maps memory outside Go's heap. The system commits each page when it is first written, so a large
+// cache costs only what is used.
+func (d *Device) Alloc(dtype ops.DType, shape ...int) (ops.Tensor, error) {
+	t := ops.Tensor{DType: dtype, Shape: shape}
+	mapping, err := unix.Mmap(-1, 0, max(t.Size(), 1), unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
+	if err != nil {
+		return ops.Tensor{}, fmt.Errorf("allocating %v in host memory: %w", t, err)
+	}
+	d.mappings = append(d.mappings, mapping)
+	t.Host = mapping[:t.Size():t.Size()]
+	return t, nil
+}
+
+// Write implements ops.Backend.
+func (d *Device) Write(dst ops.Tensor, src []byte) error {
+	copy(dst.Host[:len(src)], src)
+	return nil
+}
+
+// Read implements ops.Backend.
+func (d *Device) Read(dst []byte, src ops.Tensor) func() error {
+	copy(dst, src.Host[:len(dst)])
+	err := d.failure
+	return func() error { return err }
+}
+
+// Abort implements ops.Backend.
+func (d *Device) Abort() { d.aborted.Store(true) }
+
+// Close implements ops.Backend.
+func (d *Device) Close() error {
+	var errs []error
+	for _, mapping := range d.mappings {
+		errs = append(errs, unix.Munmap(mapping))
+	}
+	d.mappings = nil
+	return errors.Join(errs...)
+}
+
+// Program returns a program that runs the exchange operations itself, and every other through the
+// function that bind returns for it.
+func (d *Device) Program(list []ops.Op, bind func(ops.Op) (func(), error)) (ops.Program, error) {
+	p := &program{device: d, steps: make([]func(), len(list))}
+	for i, op := range list {
+		switch op := op.(type) {
+		case ops.Scatter:
+			p.steps[i] = func() { scatter(op) }
+		case ops.Signal:
+			p.steps[i] = func() { d.signal(op) }
+		case ops.Await:
+			p.steps[i] = func() { d.await(op) }
+		default:
+			step, err := bind(op)
+			if err != nil {
+				return nil, err
+			}
+			p.steps[i] = step
+		}
+	}
+	return p, nil
+}
+
+type program struct {
+	device *Device
+	steps  []func()
+}
+
+func (p *program) Run() error {
+	for _, step := range p.steps {
+		step()
+	}
+	return p.device.failure
+}
+
+// Live returns a count's value in this run.
+func Live(c ops.Count) int { return int(ops.Elems[int32](c.Live.Host)[0]) }

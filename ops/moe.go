@@ -1,0 +1,55 @@
+package ops
+
+// NoExpert is the id of a choice that goes to no expert, or to none on this rank.
+const NoExpert = -1
+
+// MaxTopK is the most experts that a token may choose.
+const MaxTopK = 32
+
+// Route picks each token's experts: those with the largest logits, best first, the lower id winning a tie.
+// Their weights are the softmax over all experts or, with Normalize, over the chosen ones.
+// NaN ranks as minus infinity, so the ids are always distinct and valid.
+type Route struct {
+	Rows      Count
+	Logits    Tensor // F32 [rows, experts]
+	Normalize bool
+	IDs       Tensor // I32 [rows, topK]
+	Weights   Tensor // F32 [rows, topK]
+}
+
+// Experts runs a rank's SwiGLU experts over the tokens of one or more sources, grouped by expert.
+// For each source s, token t < Counts[s] and choice k whose slot e = Slots[s, t, k] is not NoExpert:
+//
+//	Out[s][t, k] = Down[e] · bf16(swiglu(GateUp[e] · In[s, t]))
+//
+// Other rows of Out are untouched, for they belong to other ranks.
+type Experts struct {
+	Counts  Tensor // I32 [sources]
+	MaxRows int    // no entry of Counts is larger
+	Total   int    // the experts of all ranks together, from which a back end estimates the rows of each
+
+	In    Tensor // BF16 [sources, capacity, hidden]
+	Slots Tensor // I32 [sources, capacity, topK]; a token's choices are distinct
+
+	GateUp Tensor // BF16 [slots, 2*width, hidden]: the gate's rows, then up's
+	Down   Tensor // BF16 [slots, hidden, width]
+
+	Scratch Tensor   // BF16 [sources * capacity * min(topK, slots), width]
+	Out     []Tensor // for each source, BF16 [capacity, topK, hidden]; may lie in that source's window
+	Touched Tensor   // I32 [1]: grows by the number of slots that had a token, and wraps round
+}
+
+// Combine adds the experts' outputs to the residual stream: Out[t] += Scale * Σₖ Weights[t, k] * In[t, k].
+// It sums in float32 in the order of k, and skips choices whose id is NoExpert.
+type Combine struct {
+	Rows    Count
+	In      Tensor // BF16 [rows, topK, hidden]
+	IDs     Tensor // I32 [rows, topK]
+	Weights Tensor // F32 [rows, topK]
+	Scale   float32
+	Out     Tensor // F32 [rows, hidden]
+}
+
+func (Route) op()   {}
+func (Experts) op() {}
+func (Combine) op() {}

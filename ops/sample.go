@@ -1,0 +1,68 @@
+package ops
+
+import "unsafe"
+
+// MaxTopLogprobs is the most alternatives that Sample reports for one position.
+const MaxTopLogprobs = 20
+
+// Sample draws a token from each row of logits. Logprobs come from the logits as given. Then, in order:
+//
+//  1. Bias[seat] is added, if the row is Biased.
+//  2. If it is Penalized, the logit of a token in Seen[seat] is divided by Repetition where positive and
+//     multiplied where not; that of a token drawn n > 0 times loses Presence + n * Frequency.
+//  3. With Temperature 0 the largest logit wins, the lower id in a tie. Otherwise logits are divided by it.
+//  4. Tokens less likely than MinP times the likeliest go, then all but the TopK likeliest, then all but
+//     the fewest that hold TopP of what is left. Tokens with equal logits stay or go together.
+//  5. The winner has the largest sum of logit and Gumbel(Key, token).
+//
+// The token goes to Last[seat] and, if the row is Penalized, is counted in Seen[seat]. No two rows that
+// draw have one seat. Sample may overwrite Logits.
+type Sample struct {
+	Rows   Count
+	Logits Tensor // F32 [rows, vocab]
+	Draws  Tensor // U8 [rows, DrawSize]: a Draw for each row
+
+	// A seat holds the state of one running sequence.
+	Bias Tensor // F32 [seats, vocab]
+	Seen Tensor // I32 [seats, vocab]: twice the times drawn, plus 1 if in the prompt
+	Last Tensor // I32 [seats]
+
+	Out Tensor // U8 [rows, DrawnSize]: a Drawn for each row
+}
+
+// Draw says how to sample one row.
+type Draw struct {
+	Key  uint64 // the draw's randomness
+	Seat int32
+	// Given, unless negative, is a token to score in place of a draw. No seat is then read or written.
+	Given int32
+	// Top is the number of likeliest tokens to report, up to MaxTopLogprobs and the vocabulary's size.
+	// If it is negative, no logprob is wanted, and Drawn.Logprob is 0.
+	Top int32
+
+	TopK                            int32   // 0 keeps all
+	Temperature, TopP, MinP         float32 // a TopP of 1 and a MinP of 0 keep all
+	Repetition, Presence, Frequency float32
+	Penalized, Biased               bool
+}
+
+// Drawn is the outcome of one row.
+type Drawn struct {
+	// Token is Broken if a logit was NaN or +Inf, or all were -Inf. A row that draws then sets Last[seat] to 0.
+	Token   int32
+	Logprob float32
+	// The first Draw.Top entries are the likeliest tokens, best first, the lower id winning a tie.
+	TopTokens   [MaxTopLogprobs]int32
+	TopLogprobs [MaxTopLogprobs]float32
+}
+
+// Broken is the token of a row that has no distribution to draw from.
+const Broken = -1
+
+// The bytes of a Draw and of a Drawn.
+const (
+	DrawSize  = int(unsafe.Sizeof(Draw{}))
+	DrawnSize = int(unsafe.Sizeof(Drawn{}))
+)
+
+func (Sample) op() {}
