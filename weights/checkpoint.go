@@ -1,0 +1,158 @@
+// Package weights reads a model's tensors from safetensors files.
+//
+// Files are mapped, not read: opening a checkpoint touches only its headers, and a rank pays only for the
+// tensors that it uses.
+package weights
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// The names that a checkpoint's weights have in its folder.
+const (
+	singleName = "model.safetensors"
+	indexName  = "model.safetensors.index.json"
+)
+
+// Checkpoint is a set of named tensors. It is safe for concurrent use.
+type Checkpoint struct {
+	tensors  map[string]Tensor
+	mappings []*mapping
+}
+
+// Open maps the weights in a folder: model.safetensors or, failing that, the shards that
+// model.safetensors.index.json lists. The path of one .safetensors file opens that file alone.
+func Open(dir string) (*Checkpoint, error) {
+	c := &Checkpoint{tensors: map[string]Tensor{}}
+	if err := c.open(dir); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// Tensor returns the tensor of that name. Its data is read-only, and valid until Close.
+func (c *Checkpoint) Tensor(name string) (Tensor, bool) {
+	t, ok := c.tensors[name]
+	return t, ok
+}
+
+// Names returns the names of all tensors, sorted.
+func (c *Checkpoint) Names() []string { return slices.Sorted(maps.Keys(c.tensors)) }
+
+// Close unmaps the files. Reading a tensor's data afterwards crashes the process.
+func (c *Checkpoint) Close() error {
+	var err error
+	for _, m := range c.mappings {
+		err = errors.Join(err, m.close())
+	}
+	return err
+}
+
+func (c *Checkpoint) open(dir string) error {
+	info, err := os.Stat(dir)
+	if err != nil {
+		return fmt.Errorf("opening the model's weights: %w", err)
+	}
+	single := filepath.Join(dir, singleName)
+	switch {
+	case !info.IsDir():
+		c.tensors, err = c.mapFile(dir)
+	case exists(single):
+		c.tensors, err = c.mapFile(single)
+	case exists(filepath.Join(dir, indexName)):
+		err = c.openShards(dir)
+	default:
+		err = explainNoWeights(dir)
+	}
+	return err
+}
+
+// openShards takes each tensor from the shard that the index names for it, and ignores any others.
+func (c *Checkpoint) openShards(dir string) error {
+	shardOf, err := readIndex(filepath.Join(dir, indexName))
+	if err != nil {
+		return err
+	}
+	files := slices.Compact(slices.Sorted(maps.Values(shardOf)))
+	missing := slices.DeleteFunc(slices.Clone(files), func(file string) bool {
+		_, err := os.Stat(filepath.Join(dir, file))
+		return !errors.Is(err, fs.ErrNotExist)
+	})
+	if len(missing) > 0 {
+		return fmt.Errorf("%s lacks %d of the %d shards that %s lists (%s); finish the download or the copy",
+			dir, len(missing), len(files), indexName, abbreviate(missing))
+	}
+
+	shards := make(map[string]map[string]Tensor, len(files))
+	for _, file := range files {
+		if shards[file], err = c.mapFile(filepath.Join(dir, file)); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(shardOf)) {
+		t, ok := shards[shardOf[name]][name]
+		if !ok {
+			return fmt.Errorf("%s lacks tensor %q, which %s places there; the two may be of different revisions",
+				filepath.Join(dir, shardOf[name]), name, indexName)
+		}
+		c.tensors[name] = t
+	}
+	return nil
+}
+
+// readIndex returns the shard of each tensor.
+func readIndex(path string) (map[string]string, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := explainOtherFormat(text); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	var index struct {
+		WeightMap map[string]string `json:"weight_map"`
+	}
+	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &index); err != nil {
+		return nil, fmt.Errorf("%s is not a valid index: %w", path, err)
+	}
+	if len(index.WeightMap) == 0 {
+		return nil, fmt.Errorf("%s lists no tensor under \"weight_map\"", path)
+	}
+	for name, file := range index.WeightMap {
+		if !filepath.IsLocal(file) {
+			return nil, fmt.Errorf("%s places tensor %q in %q, which is outside the model's folder", path, name, file)
+		}
+	}
+	return index.WeightMap, nil
+}
+
+func (c *Checkpoint) mapFile(path string) (map[string]Tensor, error) {
+	m, err := newMapping(path)
+	if err != nil {
+		return nil, err
+	}
+	c.mappings = append(c.mappings, m)
+	tensors, err := parseSafetensors(m.data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	for name, t := range tensors {
+		t.mapping = m
+		tensors[name] = t
+	}
+	return tensors, nil
+}
+
+// exists is true of a dangling link too, so that opening it names the file that is gone.
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}

@@ -1,0 +1,69 @@
+package weights
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const (
+	ggufAdvice   = "shunt reads safetensors, so use the model that the GGUF file was made from"
+	pickleAdvice = "shunt reads safetensors, so load the model in transformers and write it with save_pretrained"
+)
+
+// explainOtherFormat recognises what people have in place of a safetensors file, by its first bytes.
+func explainOtherFormat(file []byte) error {
+	starts := func(magic string) bool { return bytes.HasPrefix(file, []byte(magic)) }
+	switch {
+	case starts("version https://git-lfs"):
+		return errors.New("this is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder")
+	case starts("GGUF"):
+		return errors.New("this is a GGUF file; " + ggufAdvice)
+	case starts("PK\x03\x04"), starts("\x80\x02\x8a\x0a"):
+		return errors.New("this is a PyTorch pickle; " + pickleAdvice)
+	case starts("<!DOCTYPE"), starts("<!doctype"), starts("<html"):
+		return errors.New("this is a web page, not the file itself; download it again")
+	}
+	return nil
+}
+
+// explainNoWeights says what a folder holds in place of weights that Open can read.
+func explainNoWeights(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return fmt.Errorf("opening the model's weights: %w", err)
+	}
+	var safetensors, gguf, pickles []string
+	for _, e := range entries {
+		switch name := e.Name(); filepath.Ext(name) {
+		case ".safetensors":
+			safetensors = append(safetensors, name)
+		case ".gguf":
+			gguf = append(gguf, name)
+		case ".bin", ".pt", ".pth", ".ckpt":
+			pickles = append(pickles, name)
+		}
+	}
+	switch {
+	case len(safetensors) > 0:
+		return fmt.Errorf("%s holds %s, but neither %s nor %s, the list of a model's shards",
+			dir, abbreviate(safetensors), singleName, indexName)
+	case len(gguf) > 0:
+		return fmt.Errorf("%s holds only GGUF weights (%s); %s", dir, abbreviate(gguf), ggufAdvice)
+	case len(pickles) > 0:
+		return fmt.Errorf("%s holds only PyTorch pickles (%s); %s", dir, abbreviate(pickles), pickleAdvice)
+	}
+	return fmt.Errorf("%s holds no weights: it needs %s, or %s and its shards", dir, singleName, indexName)
+}
+
+// abbreviate lists the first few names.
+func abbreviate(names []string) string {
+	const shown = 3
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+}

@@ -1,0 +1,63 @@
+package weights
+
+import (
+	"fmt"
+	"os"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// mapping is a whole file, mapped read-only.
+type mapping struct {
+	mu   sync.RWMutex // keeps advice away from addresses that close has given back
+	data []byte
+}
+
+func newMapping(path string) (*mapping, error) {
+	// Opening a named pipe would wait for a writer.
+	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case !info.Mode().IsRegular():
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	case info.Size() == 0:
+		return nil, fmt.Errorf("%s is empty; download or copy it again", path)
+	}
+	data, err := unix.Mmap(int(f.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_PRIVATE)
+	if err != nil {
+		return nil, fmt.Errorf("mapping the %d bytes of %s: %w", info.Size(), path, err)
+	}
+	return &mapping{data: data}, nil
+}
+
+// release drops the pages that hold part from the process's resident set. A page shared with a neighbour
+// goes too, which costs the neighbour's reader one fault. Bytes from elsewhere are left alone.
+func (m *mapping) release(part []byte) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	offset := uintptr(unsafe.Pointer(unsafe.SliceData(part))) - uintptr(unsafe.Pointer(unsafe.SliceData(m.data)))
+	if len(part) == 0 || offset >= uintptr(len(m.data)) {
+		return
+	}
+	start := int(offset) &^ (os.Getpagesize() - 1)
+	_ = unix.Madvise(m.data[start:int(offset)+len(part)], unix.MADV_DONTNEED) // only advice
+}
+
+func (m *mapping) close() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	data := m.data
+	m.data = nil
+	if data == nil {
+		return nil
+	}
+	return unix.Munmap(data)
+}
