@@ -34,6 +34,12 @@ type Backend interface {
 	Close() error
 }
 
+// Compiler is a Backend that compiles kernels. Compile builds, in parallel, those that Record will need for
+// the operations. It may run beside the back end's other methods.
+type Compiler interface {
+	Compile(ops ...Op) error
+}
+
 // Program is a recorded list of operations.
 type Program interface {
 	// Run queues the operations. Their failure is reported here or by the next Read.

@@ -7,7 +7,7 @@ const MaxTopLogprobs = 20
 
 // Sample draws a token from each row of logits. Logprobs come from the logits as given. Then, in order:
 //
-//  1. Bias[seat] is added, if the row is Biased.
+//  1. Bias[seat] is added, if the row is Biased. If it is Masked, tokens whose bit in Masks[seat] is clear go.
 //  2. If it is Penalized, the logit of a token in Seen[seat] is divided by Repetition where positive and
 //     multiplied where not; that of a token drawn n > 0 times loses Presence + n * Frequency.
 //  3. With Temperature 0 the largest logit wins, the lower id in a tie. Otherwise logits are divided by it.
@@ -26,9 +26,14 @@ type Sample struct {
 	Bias Tensor // F32 [seats, vocab]
 	Seen Tensor // I32 [seats, vocab]: twice the times drawn, plus 1 if in the prompt
 	Last Tensor // I32 [seats]
+	// Masks is I32 [seats, MaskWords(vocab)], and optional if no row is Masked. A token's bit is id%32 of word id/32.
+	Masks Tensor
 
 	Out Tensor // U8 [rows, DrawnSize]: a Drawn for each row
 }
+
+// MaskWords returns the 32-bit words of a mask over a vocabulary.
+func MaskWords(vocab int) int { return (vocab + 31) / 32 }
 
 // Draw says how to sample one row.
 type Draw struct {
@@ -43,12 +48,12 @@ type Draw struct {
 	TopK                            int32   // 0 keeps all
 	Temperature, TopP, MinP         float32 // a TopP of 1 and a MinP of 0 keep all
 	Repetition, Presence, Frequency float32
-	Penalized, Biased               bool
+	Penalized, Biased, Masked       bool
 }
 
 // Drawn is the outcome of one row.
 type Drawn struct {
-	// Token is Broken if a logit was NaN or +Inf, or all were -Inf. A row that draws then sets Last[seat] to 0.
+	// Token is Broken if a logit was NaN or +Inf, or none is left above -Inf. A row that draws then sets Last[seat] to 0.
 	Token   int32
 	Logprob float32
 	// The first Draw.Top entries are the likeliest tokens, best first, the lower id winning a tie.
