@@ -1,0 +1,121 @@
+package models
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+)
+
+// ropeSettings is a config's rope_scaling or rope_parameters.
+type ropeSettings struct {
+	Type                string  `json:"rope_type"`
+	OldType             string  `json:"type"`
+	Theta               float64 `json:"rope_theta"`
+	PartialRotaryFactor float64 `json:"partial_rotary_factor"`
+	Factor              float64 `json:"factor"`
+	TrainedPositions    float64 `json:"original_max_position_embeddings"`
+
+	// llama3
+	LowFreqFactor  float64 `json:"low_freq_factor"`
+	HighFreqFactor float64 `json:"high_freq_factor"`
+
+	// yarn
+	AttentionFactor float64 `json:"attention_factor"`
+	BetaFast        float64 `json:"beta_fast"`
+	BetaSlow        float64 `json:"beta_slow"`
+	MScale          float64 `json:"mscale"`
+	MScaleAllDim    float64 `json:"mscale_all_dim"`
+	Truncate        *bool   `json:"truncate"`
+}
+
+// rotary turns each pair of channels by its frequency times the position.
+type rotary struct {
+	frequencies []float32
+	amplitude   float64
+}
+
+func newRotary(c *config, headDim int) (rotary, error) {
+	s := *cmp.Or(c.RopeScaling, c.RopeParameters, &ropeSettings{})
+	s.Theta = cmp.Or(s.Theta, c.RopeTheta, cmp.Or(c.RopeParameters, &s).Theta)
+	s.TrainedPositions = cmp.Or(s.TrainedPositions, float64(c.MaxPositions))
+	kind := cmp.Or(s.Type, s.OldType, "default")
+	switch partial := cmp.Or(s.PartialRotaryFactor, c.PartialRotaryFactor, 1); {
+	case s.Theta <= 1:
+		return rotary{}, errors.New("rope_theta is missing, or not above 1; checkpoints older than that setting use 10000")
+	case partial != 1:
+		return rotary{}, fmt.Errorf("partial_rotary_factor is %g, and only 1 is implemented", partial)
+	}
+
+	// A long context is reached by slowing frequencies by Factor. slowed says how far, from 0 to 1, for each.
+	r := rotary{amplitude: 1}
+	var slowed func(pair int, frequency float64) float64
+	switch kind {
+	case "default":
+		s.Factor, slowed = 1, func(int, float64) float64 { return 0 }
+	case "linear":
+		slowed = func(int, float64) float64 { return 1 }
+	case "llama3":
+		if s.LowFreqFactor <= 0 || s.HighFreqFactor <= s.LowFreqFactor {
+			return rotary{}, errors.New("rope type llama3 needs 0 < low_freq_factor < high_freq_factor")
+		}
+		slowed = func(_ int, frequency float64) float64 {
+			turns := s.TrainedPositions * frequency / (2 * math.Pi)
+			return 1 - ramp(turns, s.LowFreqFactor, s.HighFreqFactor)
+		}
+	case "yarn":
+		low, high := s.yarnRange(headDim)
+		r.amplitude, slowed = s.yarnAmplitude(), func(pair int, _ float64) float64 { return ramp(float64(pair), low, high) }
+	default:
+		return rotary{}, fmt.Errorf("the rope type is %q, and shunt implements default, linear, llama3 and yarn", kind)
+	}
+	if s.Factor <= 0 {
+		return rotary{}, fmt.Errorf("rope type %s needs a positive factor", kind)
+	}
+	for pair := range headDim / 2 {
+		frequency := math.Pow(s.Theta, -2*float64(pair)/float64(headDim))
+		share := slowed(pair, frequency)
+		r.frequencies = append(r.frequencies, float32(frequency*(1-share+share/s.Factor)))
+	}
+	return r, nil
+}
+
+func ramp(x, low, high float64) float64 { return min(max((x-low)/(high-low), 0), 1) }
+
+// yarnRange returns the pairs of channels that turn BetaFast and BetaSlow times over the trained context.
+func (s ropeSettings) yarnRange(headDim int) (low, high float64) {
+	pair := func(turns float64) float64 {
+		return float64(headDim) * math.Log(s.TrainedPositions/(turns*2*math.Pi)) / (2 * math.Log(s.Theta))
+	}
+	low, high = pair(cmp.Or(s.BetaFast, 32)), pair(cmp.Or(s.BetaSlow, 1))
+	if s.Truncate == nil || *s.Truncate {
+		low, high = math.Floor(low), math.Ceil(high)
+	}
+	low, high = max(low, 0), min(high, float64(headDim-1))
+	if low == high {
+		high += 0.001
+	}
+	return low, high
+}
+
+func (s ropeSettings) yarnAmplitude() float64 {
+	gain := func(scale float64) float64 { return 1 + 0.1*scale*math.Log(max(s.Factor, 1)) }
+	if s.MScale != 0 && s.MScaleAllDim != 0 {
+		return cmp.Or(s.AttentionFactor, gain(s.MScale)/gain(s.MScaleAllDim))
+	}
+	return cmp.Or(s.AttentionFactor, gain(1))
+}
+
+// table returns the cosines and sines of ops.Attention. Angles are rounded to float32, as they were in training.
+func (r rotary) table(positions int) []float32 {
+	half := len(r.frequencies)
+	table := make([]float32, positions*2*half)
+	for position := range positions {
+		row := table[position*2*half:]
+		for i, frequency := range r.frequencies {
+			sin, cos := math.Sincos(float64(float32(position) * frequency))
+			row[i], row[half+i] = float32(cos*r.amplitude), float32(sin*r.amplitude)
+		}
+	}
+	return table
+}
