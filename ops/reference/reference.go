@@ -1,0 +1,48 @@
+// Package reference is the back end that defines what the operations compute. It works in float64 on
+// gorgonia, rounds only where package ops says so, and is written to be read, not to be fast.
+//
+// Wherever ops asks for a BF16 activation, it also takes an F32 one. An F32 output shows a result before
+// its last rounding, which lets a test hold another back end to half a unit in the last place.
+package reference
+
+import (
+	"fmt"
+
+	"github.com/shunt/shunt/ops"
+	"github.com/shunt/shunt/ops/host"
+)
+
+// New returns a reference back end.
+func New() ops.Backend { return &backend{} }
+
+type backend struct{ host.Device }
+
+func (*backend) Info() ops.Info {
+	return ops.Info{Device: "cpu", Name: "float64 reference", Host: true}
+}
+
+func (b *backend) Record(list ...ops.Op) (ops.Program, error) { return b.Program(list, bind) }
+
+func bind(op ops.Op) (func(), error) {
+	switch op := op.(type) {
+	case ops.Embed:
+		return func() { embed(op) }, nil
+	case ops.Norm:
+		return func() { norm(op) }, nil
+	case ops.Linear:
+		return func() { linear(op) }, nil
+	case ops.Random:
+		return func() { random(op) }, nil
+	case ops.Attention:
+		return func() { attention(op) }, nil
+	case ops.Route:
+		return func() { route(op) }, nil
+	case ops.Experts:
+		return func() { experts(op) }, nil
+	case ops.Combine:
+		return func() { combine(op) }, nil
+	case ops.Sample:
+		return func() { sample(op) }, nil
+	}
+	return nil, fmt.Errorf("the reference back end has no operation %T", op)
+}

@@ -1,0 +1,128 @@
+package reference
+
+import (
+	"math"
+	"slices"
+
+	"github.com/shunt/shunt/ops"
+	"github.com/shunt/shunt/ops/host"
+)
+
+func sample(op ops.Sample) {
+	out := ops.Elems[ops.Drawn](op.Out.Host)
+	for t, d := range ops.Elems[ops.Draw](op.Draws.Host)[:host.Live(op.Rows)] {
+		logits := load(op.Logits.At(t))
+		token := d.Given
+		switch {
+		case broken(logits.data):
+			token = ops.Broken
+		case d.Given < 0:
+			token = draw(d, adjusted(op, d, logits.data))
+		}
+		out[t] = report(token, int(d.Top), logits)
+
+		if d.Given < 0 {
+			ints(op.Last)[d.Seat] = max(token, 0)
+			if d.Penalized && token != ops.Broken {
+				ints(op.Seen.At(int(d.Seat)))[token] += 2
+			}
+		}
+	}
+}
+
+// broken reports whether a logit is NaN or +Inf, or all are -Inf.
+func broken(logits []float64) bool {
+	largest := slices.Max(logits)
+	return math.IsNaN(largest) || math.IsInf(largest, 0)
+}
+
+// adjusted returns the logits after steps 1 and 2.
+func adjusted(op ops.Sample, d ops.Draw, logits []float64) []float64 {
+	logits = slices.Clone(logits)
+	if d.Biased {
+		for token, bias := range load(op.Bias.At(int(d.Seat))).data {
+			logits[token] += bias
+		}
+	}
+	if !d.Penalized {
+		return logits
+	}
+	for token, seen := range ints(op.Seen.At(int(d.Seat))) {
+		if seen == 0 {
+			continue
+		}
+		if logits[token] > 0 {
+			logits[token] /= float64(d.Repetition)
+		} else {
+			logits[token] *= float64(d.Repetition)
+		}
+		if drawn := seen / 2; drawn > 0 {
+			logits[token] -= float64(d.Presence) + float64(drawn)*float64(d.Frequency)
+		}
+	}
+	return logits
+}
+
+// draw does steps 3 to 5.
+func draw(d ops.Draw, logits []float64) int32 {
+	if broken(logits) {
+		return ops.Broken
+	}
+	if d.Temperature == 0 {
+		return int32(slices.Index(logits, slices.Max(logits)))
+	}
+	for token := range logits {
+		logits[token] /= float64(d.Temperature)
+	}
+	lowest := cutoff(d, logits)
+	winner, best := 0, math.Inf(-1)
+	for token, logit := range logits {
+		if logit < lowest {
+			continue
+		}
+		if score := logit + ops.Gumbel(d.Key, token); score > best {
+			winner, best = token, score
+		}
+	}
+	return int32(winner)
+}
+
+// cutoff returns the lowest logit that stays in step 4.
+func cutoff(d ops.Draw, logits []float64) float64 {
+	kept := slices.Clone(logits)
+	slices.Sort(kept)
+	slices.Reverse(kept)
+	dropBelow := func(lowest float64) {
+		kept = slices.DeleteFunc(kept, func(logit float64) bool { return logit < lowest })
+	}
+
+	dropBelow(kept[0] + math.Log(float64(d.MinP)))
+	if d.TopK > 0 && int(d.TopK) < len(kept) {
+		dropBelow(kept[d.TopK-1])
+	}
+	if d.TopP < 1 {
+		held := 0.0
+		for i, p := range evaluate(func(g *graph) node { return g.softmax(matrix{len(kept), kept}) }).data {
+			if held += p; held >= float64(d.TopP) {
+				return kept[i]
+			}
+		}
+	}
+	return kept[len(kept)-1]
+}
+
+// report returns the outcome of a row, with the logprobs that top asks for.
+func report(token int32, top int, logits matrix) ops.Drawn {
+	drawn := ops.Drawn{Token: token}
+	if token == ops.Broken || top < 0 {
+		return drawn
+	}
+	logprobs := evaluate(func(g *graph) node { return g.logSoftmax(logits) }).data
+	drawn.Logprob = float32(logprobs[token])
+	if top > 0 {
+		for i, likely := range ranking(logits.data)[:min(top, logits.cols)] {
+			drawn.TopTokens[i], drawn.TopLogprobs[i] = likely, float32(logprobs[likely])
+		}
+	}
+	return drawn
+}
