@@ -1,0 +1,109 @@
+// Package cpu is the back end that computes on the host's cores, with the widest vector kernels that the
+// processor runs: AVX2 or portable Go.
+//
+// It is always deterministic. On one kind of processor an output has the same bits whatever the threads, the
+// other rows of the batch, the chunks that a prompt came in, and the slot or source of an expert's token.
+package cpu
+
+import (
+	"fmt"
+	"runtime"
+
+	"github.com/shunt/shunt/cpu/internal/kernel"
+	"github.com/shunt/shunt/ops"
+	"github.com/shunt/shunt/ops/host"
+)
+
+// Options configures a Backend.
+type Options struct {
+	// Threads is the number of goroutines that compute, the caller of Program.Run included.
+	// Zero means GOMAXPROCS: all the cores that the process may use, within a container's quota.
+	Threads int
+}
+
+// Backend is an ops.Backend. Its programs have finished when Run returns.
+type Backend struct {
+	host.Device
+	kernels *kernel.Set
+	pool    *pool
+
+	// One operation runs at a time, so all programs share these lists, which grow to what runs have needed.
+	product  product
+	groups   []int
+	choices  []int
+	queries  []querySpan
+	mappings []mapping
+}
+
+var _ ops.Backend = (*Backend)(nil)
+
+// New starts a back end's workers. Close ends them.
+func New(o Options) *Backend { return newBackend(o, kernel.Supported()[0]) }
+
+func newBackend(o Options, kernels *kernel.Set) *Backend {
+	if o.Threads <= 0 {
+		o.Threads = runtime.GOMAXPROCS(0)
+	}
+	return &Backend{kernels: kernels, pool: newPool(o.Threads, kernels)}
+}
+
+// Info implements ops.Backend.
+func (b *Backend) Info() ops.Info {
+	total, free := hostMemory()
+	name := fmt.Sprintf("%s (%s)", processorName(), b.kernels.Name)
+	return ops.Info{Device: "cpu", Name: name, Host: true, TotalMemory: total, FreeMemory: free}
+}
+
+// Record implements ops.Backend.
+func (b *Backend) Record(list ...ops.Op) (ops.Program, error) { return b.Program(list, b.bind) }
+
+func (b *Backend) bind(op ops.Op) (func(), error) {
+	switch op := op.(type) {
+	case ops.Embed:
+		return b.embed(op), nil
+	case ops.Norm:
+		return b.norm(op), nil
+	case ops.Linear:
+		return b.linear(op)
+	case ops.Random:
+		return b.random(op), nil
+	case ops.Attention:
+		return b.attention(op)
+	case ops.Route:
+		return b.route(op)
+	case ops.Experts:
+		return b.experts(op)
+	case ops.Combine:
+		return b.combine(op), nil
+	case ops.Sample:
+		return b.sample(op), nil
+	default:
+		return nil, fmt.Errorf("the CPU back end has no operation %T", op)
+	}
+}
+
+// Close implements ops.Backend.
+func (b *Backend) Close() error {
+	b.pool.close()
+	b.mappings = nil
+	return b.Device.Close()
+}
+
+func f32s(t ops.Tensor) []float32 { return ops.Elems[float32](t.Host) }
+func bf16s(t ops.Tensor) []uint16 { return ops.Elems[uint16](t.Host) }
+func i32s(t ops.Tensor) []int32   { return ops.Elems[int32](t.Host) }
+
+// rowOf returns row i of a dense matrix.
+func rowOf[T any](matrix []T, i, width int) []T { return matrix[i*width : (i+1)*width] }
+
+// resize gives a buffer n elements, whose values are left over from its last use.
+func resize[T any](buffer *[]T, n int) []T {
+	if cap(*buffer) < n {
+		*buffer = make([]T, n, n+n/4)
+	}
+	*buffer = (*buffer)[:n]
+	return *buffer
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+func roundUp(a, b int) int { return ceilDiv(a, b) * b }

@@ -1,0 +1,105 @@
+package cpu
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/shunt/shunt/ops"
+	"github.com/shunt/shunt/ops/host"
+)
+
+// eachRow returns a step that calls f for every live row, which touches about width elements.
+func (b *Backend) eachRow(rows ops.Count, width int, f func(w *worker, t int)) func() {
+	j := jobFunc(func(w *worker, lo, hi int) {
+		for t := lo; t < hi; t++ {
+			f(w, t)
+		}
+	})
+	return func() { b.pool.rows(j, host.Live(rows), width) }
+}
+
+func (b *Backend) embed(op ops.Embed) func() {
+	tokens, last, table, out := i32s(op.Tokens), i32s(op.Last), bf16s(op.Table), f32s(op.Out)
+	hidden := op.Table.Dim(1)
+	return b.eachRow(op.Rows, hidden, func(w *worker, t int) {
+		token := tokens[t]
+		if token < 0 {
+			token = last[^token]
+		}
+		y := rowOf(out, t, hidden)
+		w.Widen(y, rowOf(table, int(token), hidden))
+		w.Scale(y, op.Scale)
+	})
+}
+
+func (b *Backend) norm(op ops.Norm) func() {
+	in, pick, weight, out := f32s(op.In), i32s(op.Pick), f32s(op.Weight), bf16s(op.Out)
+	hidden := len(weight)
+	return b.eachRow(op.Rows, hidden, func(w *worker, t int) {
+		from := t
+		if op.Pick.Present() {
+			from = int(pick[t])
+		}
+		x := w.a.take(hidden)
+		copy(x, rowOf(in, from, hidden))
+		w.normalize(x, weight, op.Eps)
+		w.Narrow(rowOf(out, t, hidden), x)
+	})
+}
+
+// normalize applies root-mean-square normalisation to each run of len(weight) elements of x.
+func (w *worker) normalize(x, weight []float32, eps float32) {
+	for i := range len(x) / len(weight) {
+		run := rowOf(x, i, len(weight))
+		meanSquare := float64(w.SumSquares(run)) / float64(len(run))
+		w.Scale(run, float32(1/math.Sqrt(meanSquare+float64(eps))))
+		w.Multiply(run, weight)
+	}
+}
+
+func (b *Backend) linear(op ops.Linear) (func(), error) {
+	if err := checkDepth(op.Weight); err != nil {
+		return nil, err
+	}
+	l := layer{depth: op.Weight.Dim(1), mode: op.Mode, dtype: op.Out.DType, bias: f32s(op.Bias), scale: op.Scale}
+	l.cols = op.Weight.Dim(0) / l.halves()
+	in, weight := bf16s(op.In), bf16s(op.Weight)
+	return func() {
+		rows := b.product.reset(l, host.Live(op.Rows))
+		for t := range rows {
+			rows[t] = row{rowOf(in, t, l.depth), rowOf(op.Out.Host, t, l.cols*l.dtype.Size())}
+		}
+		b.product.assign(rows, weight)
+		b.pool.share(&b.product, b.product.units())
+	}, nil
+}
+
+func checkDepth(weight ops.Tensor) error {
+	if weight.DType != ops.BF16 || weight.Dim(-1)%8 != 0 {
+		return fmt.Errorf("weights are %v: a product needs bf16 and an inner dimension that is a multiple of 8", weight)
+	}
+	return nil
+}
+
+func (b *Backend) random(op ops.Random) func() {
+	const piece = 4096
+	n := op.Out.Len()
+	j := jobFunc(func(w *worker, lo, hi int) {
+		for first := lo * piece; first < min(hi*piece, n); first += piece {
+			x := w.a.take(min(piece, n-first))
+			for i := range x {
+				// The conversion keeps the product from fusing with the sum, which would differ between processors.
+				x[i] = op.Mean + float32(op.Deviation*ops.Noise(op.Seed, uint64(first+i)))
+			}
+			if op.Out.DType == ops.BF16 {
+				w.Narrow(bf16s(op.Out)[first:], x)
+			} else {
+				copy(f32s(op.Out)[first:], x)
+			}
+		}
+	})
+	return func() {
+		b.willFill(op.Out.Host)
+		b.pool.share(j, ceilDiv(n, piece))
+	}
+}

@@ -1,0 +1,50 @@
+// Package kernel holds the inner loops of the CPU back end: one Set for each instruction set, and a portable
+// one whose functions are the scalar twins of all the others.
+//
+// BF16 values are held as uint16. Sets may round differently from each other. Within a set, a result depends
+// only on its own operands, never on the shape of the tile that it was computed in.
+package kernel
+
+import "slices"
+
+const (
+	// TileRows is the most rows that Product and Blend take.
+	TileRows = 6
+	// TileCols is the number of weight rows that Product takes at a time.
+	TileCols = 4
+	// MaxLanes is a multiple of every set's vector width. The row functions leave what does not fill a
+	// vector to the scalar twin, so a row gives the same bits whole as when cut at multiples of MaxLanes.
+	MaxLanes = 16
+)
+
+// Set is the kernels for one instruction set.
+type Set struct {
+	Name  string
+	lanes int // float32 values in a vector
+
+	// The tile kernels, by number of rows less one.
+	product [TileRows]productFunc
+	blend   [TileRows]blendFunc
+
+	// The row kernels take whole vectors only.
+	pack       func(dst []float32, stride int, src []uint16)
+	widen      func(dst []float32, src []uint16)
+	narrow     func(dst []uint16, src []float32)
+	scale      func(x []float32, factor float32)
+	addScaled  func(dst, src []float32, factor float32)
+	multiply   func(dst, src []float32)
+	rotate     func(a, b, cos, sin []float32)
+	swiGLU     func(gate, up []float32)
+	exp        func(dst, src []float32, shift, factor float32) float32
+	sumSquares func(x []float32) float32
+	max        func(x []float32) float32
+	find       func(x []float32, least float32) int
+}
+
+type (
+	productFunc func(y []float32, yStride int, x []float32, w []uint16, wStride, cols, depth int, ahead *Ahead)
+	blendFunc   func(y []float32, channels int, p []float32, pStride int, v []uint16, count int)
+)
+
+// Supported returns the sets that this processor runs, fastest first. The last is the portable one.
+func Supported() []*Set { return slices.Concat(vectorSets(), []*Set{portable}) }

@@ -1,0 +1,88 @@
+package kernel
+
+// whole returns how many of n elements fill vectors.
+func (s *Set) whole(n int) int { return n &^ (s.lanes - 1) }
+
+// Widen converts src to float32.
+func (s *Set) Widen(dst []float32, src []uint16) {
+	n := s.whole(len(src))
+	s.widen(dst[:n], src[:n])
+	widenGo(dst[n:], src[n:])
+}
+
+// Narrow rounds src to BF16 as ops.ToBF16 does.
+func (s *Set) Narrow(dst []uint16, src []float32) {
+	n := s.whole(len(src))
+	s.narrow(dst[:n], src[:n])
+	narrowGo(dst[n:], src[n:])
+}
+
+// Scale multiplies x by factor.
+func (s *Set) Scale(x []float32, factor float32) {
+	n := s.whole(len(x))
+	s.scale(x[:n], factor)
+	scaleGo(x[n:], factor)
+}
+
+// AddScaled adds factor * src to dst.
+func (s *Set) AddScaled(dst, src []float32, factor float32) {
+	n := s.whole(len(src))
+	s.addScaled(dst[:n], src[:n], factor)
+	addScaledGo(dst[n:], src[n:], factor)
+}
+
+// Multiply multiplies dst by src, element by element.
+func (s *Set) Multiply(dst, src []float32) {
+	n := s.whole(len(src))
+	s.multiply(dst[:n], src[:n])
+	multiplyGo(dst[n:], src[n:])
+}
+
+// Rotate turns each point (a[i], b[i]) by the angle with the given cosine and sine.
+func (s *Set) Rotate(a, b, cos, sin []float32) {
+	n := s.whole(len(a))
+	s.rotate(a[:n], b[:n], cos[:n], sin[:n])
+	rotateGo(a[n:], b[n:], cos[n:], sin[n:])
+}
+
+// SwiGLU replaces gate by silu(gate) * up.
+func (s *Set) SwiGLU(gate, up []float32) {
+	n := s.whole(len(gate))
+	s.swiGLU(gate[:n], up[:n])
+	swiGLUGo(gate[n:], up[n:])
+}
+
+// Exp sets dst to exp((src - shift) * factor) and returns its sum. No exponent may be positive.
+// Results below 2⁻¹²⁶ may be zero, and NaN stays NaN.
+func (s *Set) Exp(dst, src []float32, shift, factor float32) float32 {
+	// Summing piece by piece keeps a vocabulary's many small terms from being lost against a large one.
+	const piece = 256
+	n := s.whole(len(src))
+	sum := float64(expGo(dst[n:], src[n:], shift, factor))
+	for lo := 0; lo < n; lo += piece {
+		hi := min(lo+piece, n)
+		sum += float64(s.exp(dst[lo:hi], src[lo:hi], shift, factor))
+	}
+	return float32(sum)
+}
+
+// SumSquares returns the sum of the squares of x.
+func (s *Set) SumSquares(x []float32) float32 {
+	n := s.whole(len(x))
+	return s.sumSquares(x[:n]) + sumSquaresGo(x[n:])
+}
+
+// Max returns the largest element that is not NaN, or -Inf if there is none.
+func (s *Set) Max(x []float32) float32 {
+	n := s.whole(len(x))
+	return max(s.max(x[:n]), maxGo(x[n:]))
+}
+
+// Find returns the index of the first element that is at least least, or len(x) if there is none.
+func (s *Set) Find(x []float32, least float32) int {
+	n := s.whole(len(x))
+	if i := s.find(x[:n], least); i < n {
+		return i
+	}
+	return n + findGo(x[n:], least)
+}

@@ -1,0 +1,148 @@
+package cpu
+
+import (
+	"github.com/shunt/shunt/cpu/internal/kernel"
+	"github.com/shunt/shunt/ops"
+)
+
+// An output is the sum, in order, of dot products over runs of depthBlock inputs. So depthBlock is part of
+// the arithmetic, and the other sizes only decide what stays in which cache.
+const (
+	depthBlock = 1024 // a packed tile this deep stays in the first-level cache while a panel streams past
+
+	blockRows = 16 * kernel.TileRows   // rows that share one reading of the weights
+	packLimit = blockRows * depthBlock // floats of packed rows, which stay in the second-level cache
+	unitCols  = kernel.MaxLanes        // columns in a unit of work
+	spanCols  = 256                    // columns summed before they are stored
+)
+
+// Weight rows in a panel, which is also how far ahead they are prefetched.
+var (
+	narrowPanel = 8  // for one tile, which reads each weight once
+	widePanel   = 64 // for more: a panel stays in the second-level cache while every tile passes over it
+)
+
+// product is the job that multiplies rows by weights, for Linear and Experts alike.
+type product struct {
+	layer
+	rows   []row
+	blocks []block
+	serial uint64 // tells one run's packed rows from another's
+}
+
+// layer is the shape of a product and what becomes of its sums.
+type layer struct {
+	depth, cols int // of a row's input and output
+	mode        ops.LinearMode
+	dtype       ops.DType // of the output
+	bias        []float32 // optional
+	scale       float32
+}
+
+// halves returns the number of weight rows behind each output: gate and up, or just one.
+func (l *layer) halves() int {
+	if l.mode == ops.SwiGLU {
+		return 2
+	}
+	return 1
+}
+
+type row struct {
+	in  []uint16
+	out []byte
+}
+
+// block is rows that meet the same weights.
+type block struct {
+	rows   []row
+	weight []uint16 // [halves * cols, depth]
+}
+
+// reset starts a product of n rows, which the caller fills in and assigns to weights.
+func (p *product) reset(l layer, n int) []row {
+	p.layer, p.blocks = l, p.blocks[:0]
+	p.serial++
+	return resize(&p.rows, n)
+}
+
+// assign has rows multiplied by weight, in blocks of about equal size.
+func (p *product) assign(rows []row, weight []uint16) {
+	for left := ceilDiv(len(rows), blockRows); left > 0; left-- {
+		n := min(roundUp(ceilDiv(len(rows), left), kernel.TileRows), len(rows))
+		p.blocks = append(p.blocks, block{rows[:n], weight})
+		rows = rows[n:]
+	}
+}
+
+func (p *product) units() int { return len(p.blocks) * ceilDiv(p.cols, unitCols) }
+
+func (p *product) run(w *worker, lo, hi int) {
+	perBlock := ceilDiv(p.cols, unitCols)
+	for lo < hi {
+		index, first := lo/perBlock, lo%perBlock
+		n := min(hi-lo, perBlock-first)
+		end := min((first+n)*unitCols, p.cols)
+		for col := first * unitCols; col < end; col += spanCols {
+			p.span(w, index, col, min(col+spanCols, end), end)
+		}
+		lo += n
+	}
+}
+
+// span computes and stores columns lo to hi-1 of a block. The worker will go on to column end.
+func (p *product) span(w *worker, index, lo, hi, end int) {
+	b := p.blocks[index]
+	half := roundUp(hi-lo, unitCols)
+	stride := p.halves() * half
+	sums := w.a.take(len(b.rows) * stride)
+	clear(sums)
+
+	panelCols := widePanel
+	if len(b.rows) <= kernel.TileRows {
+		panelCols = narrowPanel
+	}
+	slab := packLimit / len(b.rows) / depthBlock * depthBlock
+	for from := 0; from < p.depth; from += slab {
+		to := min(from+slab, p.depth)
+		x := w.pack(packKey{p.serial, index, from}, b.rows, to)
+		for col := lo; col < hi; col += panelCols {
+			for h := range p.halves() {
+				panel := panel{
+					weight: b.weight[(h*p.cols+col)*p.depth+from:], stride: p.depth,
+					cols: min(panelCols, hi-col), depth: to - from, last: col+panelCols >= end,
+				}
+				w.multiply(sums[h*half+col-lo:], stride, x, len(b.rows), panel)
+			}
+		}
+	}
+	for i, r := range b.rows {
+		y := rowOf(sums, i, stride)
+		p.store(w, r.out, lo, y[:hi-lo], y[half:])
+	}
+}
+
+// store finishes one row's sums from column col on. Only SwiGLU has up.
+func (p *product) store(w *worker, out []byte, col int, y, up []float32) {
+	p.adjust(w, y, col)
+	switch {
+	case p.mode == ops.Accumulate:
+		w.AddScaled(ops.Elems[float32](out)[col:], y, 1)
+	case p.mode == ops.SwiGLU:
+		p.adjust(w, up[:len(y)], p.cols+col)
+		w.SwiGLU(y, up)
+		w.Narrow(ops.Elems[uint16](out)[col:], y)
+	case p.dtype == ops.BF16:
+		w.Narrow(ops.Elems[uint16](out)[col:], y)
+	default:
+		copy(ops.Elems[float32](out)[col:], y)
+	}
+}
+
+func (l *layer) adjust(w *worker, y []float32, col int) {
+	if len(l.bias) > 0 {
+		w.AddScaled(y, l.bias[col:][:len(y)], 1)
+	}
+	if l.scale != 1 {
+		w.Scale(y, l.scale)
+	}
+}

@@ -1,0 +1,152 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/shunt/shunt/ops"
+)
+
+func (b *Backend) sample(op ops.Sample) func() {
+	vocab := op.Logits.Dim(1)
+	draws, out := ops.Elems[ops.Draw](op.Draws.Host), ops.Elems[ops.Drawn](op.Out.Host)
+	return b.eachRow(op.Rows, vocab, func(w *worker, t int) {
+		d, drawn, logits := &draws[t], &out[t], rowOf(f32s(op.Logits), t, vocab)
+		most, sum := w.normalizer(logits)
+		*drawn = ops.Drawn{Token: d.Given}
+		if math.IsNaN(sum) {
+			drawn.Token = ops.Broken
+		} else if d.Given < 0 {
+			drawn.Token = w.draw(&op, d, logits, most)
+		}
+
+		if d.Given < 0 {
+			i32s(op.Last)[d.Seat] = max(drawn.Token, 0)
+			if d.Penalized && drawn.Token != ops.Broken {
+				rowOf(i32s(op.Seen), int(d.Seat), vocab)[drawn.Token] += 2
+			}
+		}
+		if d.Top >= 0 && drawn.Token != ops.Broken {
+			w.report(drawn, int(d.Top), logits, float64(most)+math.Log(sum))
+		}
+	})
+}
+
+// normalizer returns the largest logit, and the sum of the exponentials relative to it. The sum is NaN just
+// when there is no distribution: a logit is NaN or +Inf, or all are -Inf.
+func (w *worker) normalizer(logits []float32) (most float32, sum float64) {
+	most = w.Max(logits)
+	return most, float64(w.Exp(w.a.take(len(logits)), logits, most, 1))
+}
+
+// report fills in the logprobs of the drawn token and of the top likeliest.
+func (w *worker) report(drawn *ops.Drawn, top int, logits []float32, logSum float64) {
+	drawn.Logprob = float32(float64(logits[drawn.Token]) - logSum)
+	if top == 0 {
+		return
+	}
+	tokens := drawn.TopTokens[:min(top, len(logits))]
+	w.largest(tokens, logits)
+	for i, token := range tokens {
+		drawn.TopLogprobs[i] = float32(float64(logits[token]) - logSum)
+	}
+}
+
+// draw picks a token from logits, the largest of which is most.
+func (w *worker) draw(op *ops.Sample, d *ops.Draw, logits []float32, most float32) int32 {
+	if d.Biased || d.Masked || d.Penalized {
+		logits = w.adjusted(op, d, logits)
+		var sum float64
+		if most, sum = w.normalizer(logits); math.IsNaN(sum) {
+			return ops.Broken
+		}
+	}
+	likeliest := w.Find(logits, most)
+	if d.Temperature == 0 {
+		return int32(likeliest)
+	}
+	odds := w.a.take(len(logits))
+	w.Exp(odds, logits, most, min(1/d.Temperature, math.MaxFloat32))
+	return int32(w.race(d, logits, odds, w.cutoff(d, logits, odds, most), likeliest))
+}
+
+// adjusted returns a copy of logits with the seat's bias, mask and penalties.
+func (w *worker) adjusted(op *ops.Sample, d *ops.Draw, logits []float32) []float32 {
+	x, seat := w.b.take(len(logits)), int(d.Seat)
+	copy(x, logits)
+	if d.Biased {
+		w.AddScaled(x, rowOf(f32s(op.Bias), seat, len(x)), 1)
+	}
+	if d.Masked {
+		mask(x, rowOf(i32s(op.Masks), seat, ops.MaskWords(len(x))))
+	}
+	if d.Penalized {
+		penalize(x, rowOf(i32s(op.Seen), seat, len(x)), d)
+	}
+	return x
+}
+
+func mask(logits []float32, allowed []int32) {
+	for token := range logits {
+		if allowed[token>>5]>>(token&31)&1 == 0 {
+			logits[token] = minusInf
+		}
+	}
+}
+
+func penalize(logits []float32, seen []int32, d *ops.Draw) {
+	for token, entry := range seen {
+		if entry == 0 {
+			continue
+		}
+		if logits[token] > 0 {
+			logits[token] /= d.Repetition
+		} else {
+			logits[token] *= d.Repetition
+		}
+		if drawn := entry >> 1; drawn > 0 {
+			logits[token] -= d.Presence + float32(drawn)*d.Frequency
+		}
+	}
+}
+
+// cutoff returns the least logit that MinP, TopK and TopP leave. Odds are probabilities over the largest.
+func (w *worker) cutoff(d *ops.Draw, logits, odds []float32, most float32) float32 {
+	least := float32(-math.MaxFloat32)
+	if d.MinP > 0 {
+		exact := float64(most) + float64(d.Temperature)*math.Log(float64(min(d.MinP, 1)))
+		if least = float32(exact); float64(least) < exact {
+			least = math.Nextafter32(least, most)
+		}
+	}
+	if d.TopK > 0 && int(d.TopK) < len(logits) {
+		w.sieve.fill(logits, nil, least, most)
+		least = w.sieve.least(float64(d.TopK))
+	}
+	if d.TopP < 1 {
+		total := w.sieve.fill(logits, odds, least, most)
+		least = w.sieve.least(float64(d.TopP) * total)
+	}
+	return least
+}
+
+// race returns the token, among those whose logit is at least least, with the best sum of logit and noise.
+//
+// The Gumbel noise of a uniform u is below -log u, so a token can pass the leader only if u is below its odds
+// over exp(the leader's score). That spares nearly every token its logarithms.
+func (w *worker) race(d *ops.Draw, logits, odds []float32, least float32, likeliest int) int {
+	const margin = 1.001 // covers the rounding of odds
+	most := float64(logits[likeliest])
+	winner, best := likeliest, ops.Gumbel(d.Key, likeliest)
+	bound := float32(margin * (1 << 32) * math.Exp(-best))
+	for token, logit := range logits {
+		if logit < least || float32(uint32(ops.Hash(d.Key, uint64(token))>>32)) > odds[token]*bound {
+			continue
+		}
+		score := (float64(logit)-most)/float64(d.Temperature) + ops.Gumbel(d.Key, token)
+		if score > best || score == best && token < winner {
+			winner, best = token, score
+			bound = float32(margin * (1 << 32) * math.Exp(-best))
+		}
+	}
+	return winner
+}

@@ -1,0 +1,36 @@
+package cpu
+
+import (
+	"unsafe"
+
+	"github.com/shunt/shunt/cpu/internal/kernel"
+)
+
+// worker is one thread's kernels and scratch memory. The memory grows to what its work has needed, which
+// tiling bounds whatever the batch.
+type worker struct {
+	*kernel.Set
+	ahead kernel.Ahead
+
+	// Any job may use these, and finds in them what the last one left.
+	a, b, c floats
+
+	packed packedRows
+	edge   []uint16
+	sieve  sieve
+
+	_ cacheLine
+}
+
+// floats is a buffer that starts on a cache line, so that no vector straddles two.
+type floats []float32
+
+func (f *floats) take(n int) []float32 {
+	if len(*f) < n {
+		const line = len(cacheLine{})
+		memory := make([]float32, n+n/4+line/4)
+		past := int(uintptr(unsafe.Pointer(&memory[0])) % uintptr(line))
+		*f = memory[(line-past)%line/4:]
+	}
+	return (*f)[:n]
+}
