@@ -1,0 +1,187 @@
+version: "2"
+
+run:
+  timeout: 10m
+  allow-serial-runners: true
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+linters:
+  default: standard
+  enable:
+    - asciicheck
+    - bidichk
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - exptostd
+    - gocheckcompilerdirectives
+    - gocritic
+    - godox
+    - intrange
+    - makezero
+    - mirror
+    - nilerr
+    - nilnesserr
+    - nolintlint
+    - reassign
+    - revive
+    - sloglint
+    - unconvert
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+
+  exclusions:
+    presets:
+      - std-error-handling # Close, Flush, printing and the like
+
+  settings:
+    gocritic:
+      disabled-checks:
+        - ifElseChain
+    govet:
+      enable:
+        - nilness
+        - unusedwrite
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: blank-imports
+        - name: context-as-argument
+          arguments:
+            - allowTypesBefore: "*testing.T,testing.TB"
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-return
+        - name: errorf
+        - name: exported
+          arguments: [disableStutteringCheck]
+        - name: indent-error-flow
+        - name: package-comments
+        - name: range
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: time-naming
+        - name: unreachable-code
+        - name: var-declaration
+
+    # Imports point one way. Only the command line, and tests, pick a back end or a transport.
+    #
+    #   server, batch -> openai -> chat, tokenizer, grammar
+    #                           -> engine -> models -> ep -> ops <- cpu, cuda
+    #                                               -> weights
+    #
+    # Each rule denies the whole module and then allows what lies downstream. A final $ leaves out subpackages.
+    depguard:
+      rules:
+        server:
+          files: ["${base-path}/server/**", "!$test"]
+          list-mode: lax
+          deny: &module
+            - pkg: github.com/shunt/shunt
+              desc: imports point one way, as drawn in .golangci.yml
+          allow:
+            - github.com/shunt/shunt/server
+            - github.com/shunt/shunt/openai
+            - github.com/shunt/shunt/chat
+            - github.com/shunt/shunt/tokenizer
+            - github.com/shunt/shunt/grammar
+            - github.com/shunt/shunt/engine
+        batch:
+          files: ["${base-path}/batch/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/batch
+            - github.com/shunt/shunt/openai
+            - github.com/shunt/shunt/chat
+            - github.com/shunt/shunt/tokenizer
+            - github.com/shunt/shunt/grammar
+            - github.com/shunt/shunt/engine
+        openai:
+          files: ["${base-path}/openai/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/openai
+            - github.com/shunt/shunt/chat
+            - github.com/shunt/shunt/tokenizer
+            - github.com/shunt/shunt/grammar
+            - github.com/shunt/shunt/engine
+        text:
+          files: ["${base-path}/chat/**", "${base-path}/tokenizer/**", "${base-path}/grammar/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/chat
+            - github.com/shunt/shunt/tokenizer
+            - github.com/shunt/shunt/grammar
+        engine:
+          files: ["${base-path}/engine/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/engine
+            - github.com/shunt/shunt/models
+            - github.com/shunt/shunt/ep$
+            - github.com/shunt/shunt/weights$
+            - github.com/shunt/shunt/ops$
+        models:
+          files: ["${base-path}/models/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/models
+            - github.com/shunt/shunt/ep$
+            - github.com/shunt/shunt/weights$
+            - github.com/shunt/shunt/ops$
+        ep:
+          files: ["${base-path}/ep/*.go", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/ep/internal
+            - github.com/shunt/shunt/ops$
+        transports:
+          files: ["${base-path}/ep/*/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/ep
+            - github.com/shunt/shunt/ops
+            - github.com/shunt/shunt/cuda
+        weights:
+          files: ["${base-path}/weights/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/weights
+            - github.com/shunt/shunt/ops$
+        ops:
+          files: ["${base-path}/ops/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/ops
+        cpu:
+          files: ["${base-path}/cpu/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/cpu
+            - github.com/shunt/shunt/ops
+        cuda:
+          files: ["${base-path}/cuda/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/cuda
+            - github.com/shunt/shunt/ops
