@@ -19,11 +19,30 @@ type Request struct {
 	MaxTokens int
 	// StopTokens end the output. The engine adds none of its own.
 	StopTokens []int32
+	// MinTokens keeps the stop tokens from being drawn until the output is that long, unless the Constraint
+	// allows no other.
+	MinTokens int
+	// Constraint, if not nil, limits the output.
+	Constraint Constraint
+
+	// Priority orders the queue and picks whom to preempt: lower values go first, then earlier requests.
+	Priority int
+	// CacheSalt keeps cached prefixes apart: only requests with equal salts share them.
+	CacheSalt string
 
 	// Logprobs and PromptLogprobs ask for the model's own log-probabilities, before Sampling changes them,
 	// each with the TopLogprobs likeliest tokens at its position.
 	Logprobs, PromptLogprobs bool
 	TopLogprobs              int
+}
+
+// Constraint says which tokens may continue one request's output. The engine calls Mask before every draw
+// and Accept after it, from one goroutine, while the model works on the next step.
+type Constraint interface {
+	// Mask overwrites mask with the tokens that may come next: bit id%32 of word id/32.
+	Mask(mask []uint32)
+	// Accept moves past a token. An error fails the request.
+	Accept(token int32) error
 }
 
 // Sampling says how tokens are drawn. The zero value takes the likeliest token.
@@ -70,6 +89,8 @@ func (l Limits) Check(r Request) error {
 		return refuse("prompt", "has %d tokens, and the context holds %d, the output included", n, l.MaxModelLen)
 	case r.MaxTokens < 0:
 		return refuse("max_tokens", "is %d, and must not be negative", r.MaxTokens)
+	case r.MinTokens < 0 || r.MinTokens > r.MaxTokens:
+		return refuse("min_tokens", "is %d, and must be from 0 to max_tokens, %d", r.MinTokens, r.MaxTokens)
 	case r.TopLogprobs < 0 || r.TopLogprobs > MaxTopLogprobs:
 		return refuse("top_logprobs", "is %d, and must be from 0 to %d", r.TopLogprobs, MaxTopLogprobs)
 	}

@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ops"
+)
+
+// Config says what an engine serves, and on what. Zero values take the defaults.
+type Config struct {
+	// Model is a folder in Hugging Face layout.
+	Model string
+	// RandomWeights stands in for the checkpoint, so that the folder needs only its config.json.
+	RandomWeights bool
+
+	// Backends has one back end for each rank. The engine closes them, even if Start fails.
+	Backends []ops.Backend
+	// Transport gives the ranks their windows, as peer.Connect does. One rank needs none.
+	Transport func(backends []ops.Backend, windowSize int) ([]ep.Link, error)
+	// Timeout is the longest that a rank waits for another. The default is a minute.
+	Timeout time.Duration
+
+	// MaxModelLen bounds a prompt and its output together. The default is the model's context, or as much
+	// of it as memory holds.
+	MaxModelLen int
+	// MaxNumSeqs bounds the sequences that run at once, on all ranks. The default is 256, or 64 in host memory.
+	MaxNumSeqs int
+	// MaxNumBatchedTokens bounds one rank's tokens in a step. The default is 8,192, or 512 in host memory.
+	MaxNumBatchedTokens int
+	// MaxQueued is how many requests may wait beyond MaxNumSeqs. The default is 4,096.
+	MaxQueued int
+
+	// MemoryUtilization is the share of a GPU's memory to use. The default is 0.92.
+	MemoryUtilization float64
+	// CacheTokens fixes the size of each rank's cache, which otherwise follows from the memory.
+	CacheTokens int
+
+	// Log receives the memory plan and warnings.
+	Log *slog.Logger
+	// OnStep is called when a step's tokens have arrived. The engine waits for it.
+	OnStep func(StepInfo)
+}
+
+// StepInfo describes a step, summed over all ranks.
+type StepInfo struct {
+	Decodes        int // sequences that brought one token
+	PrefillTokens  int // the tokens of the others
+	ContextTokens  int // the cache positions that they attended to
+	ExpertsTouched int // experts that had a token, in all layers
+}
+
+func (c *Config) setDefaults() error {
+	switch {
+	case len(c.Backends) == 0:
+		return errors.New("an engine needs at least one back end")
+	case len(c.Backends) > 1 && c.Transport == nil:
+		return fmt.Errorf("%d ranks need a transport", len(c.Backends))
+	case !(c.MemoryUtilization >= 0 && c.MemoryUtilization <= 1):
+		return fmt.Errorf("--gpu-memory-utilization is %g, and must be from 0 to 1", c.MemoryUtilization)
+	case c.Timeout < 0:
+		return fmt.Errorf("--ep-timeout is %v, and must not be negative", c.Timeout)
+	}
+	const most = 1 << 24 // keeps every index within an int32
+	for name, n := range map[string]int{
+		"--max-model-len": c.MaxModelLen, "--max-num-seqs": c.MaxNumSeqs, "--max-num-batched-tokens": c.MaxNumBatchedTokens,
+		"--max-queued": c.MaxQueued, "the cache's size in tokens": c.CacheTokens,
+	} {
+		if n < 0 || n > most {
+			return fmt.Errorf("%s is %d, and must be from 0 to %d", name, n, most)
+		}
+	}
+
+	seqs, tokens := 256, 8192
+	if c.Backends[0].Info().Host {
+		seqs, tokens = 64, 512
+	}
+	c.MaxNumBatchedTokens = cmp.Or(c.MaxNumBatchedTokens, tokens)
+	c.MaxNumSeqs = min(cmp.Or(c.MaxNumSeqs, seqs), c.MaxNumBatchedTokens*len(c.Backends))
+	c.MaxQueued = cmp.Or(c.MaxQueued, 4096)
+	c.MemoryUtilization = cmp.Or(c.MemoryUtilization, 0.92)
+	c.Timeout = cmp.Or(c.Timeout, time.Minute)
+	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
+	return nil
+}

@@ -1,0 +1,142 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/models"
+	"github.com/shunt/shunt/ops"
+)
+
+// layout holds the sizes that the leader and all ranks agree on.
+type layout struct {
+	model    *models.Model
+	exchange ep.Config // zero for a dense model
+
+	context int   // the most tokens in a sequence
+	tokens  int   // the most that a rank takes in a step
+	seats   int   // the most sequences on a rank
+	pages   []int // the size of each rank's cache
+}
+
+const (
+	// scoreRows is how many prompt tokens a rank scores in a step. Each costs a row of logits.
+	scoreRows = 256
+	// leastContext is the shortest context that the planner settles for unasked.
+	leastContext = 512
+	// hostCache is the cache of a host, unless one context needs more. Its pages are committed on first use.
+	hostCache = 4 << 30
+	// deviceReserve is left free on a GPU, for kernels, graphs and the back end's own scratch.
+	deviceReserve = 768 << 20
+)
+
+func (l *layout) logitRows() int { return min(l.seats+scoreRows, l.tokens) }
+
+func pagesFor(tokens int) int { return (tokens + ops.PageSize - 1) / ops.PageSize }
+
+// planLayout fits a model into the back ends' memory without allocating any.
+func planLayout(c *Config, m *models.Model) (*layout, error) {
+	if c.MaxModelLen > m.MaxPositions {
+		return nil, fmt.Errorf("--max-model-len is %d, and the model's context is %d", c.MaxModelLen, m.MaxPositions)
+	}
+	ranks := len(c.Backends)
+	l := &layout{
+		model: m, context: cmp.Or(c.MaxModelLen, m.MaxPositions), tokens: c.MaxNumBatchedTokens,
+		seats: (c.MaxNumSeqs + ranks - 1) / ranks, pages: make([]int, ranks),
+	}
+	if m.Experts > 0 {
+		placement, err := ep.Spread(m.Experts, ranks)
+		if err != nil {
+			return nil, err
+		}
+		l.exchange = ep.Config{Placement: placement, Hidden: m.Hidden, TopK: m.TopK, Capacity: l.tokens, Timeout: c.Timeout}
+	}
+
+	least := cmp.Or(c.MaxModelLen, min(l.context, cmp.Or(c.CacheTokens, leastContext)))
+	if c.CacheTokens > 0 && c.CacheTokens < least {
+		return nil, fmt.Errorf("a cache of %d tokens cannot hold a context of %d", c.CacheTokens, least)
+	}
+	wanted := l.context
+	for _, d := range l.devices(c) {
+		pages, err := l.cachePages(c, d, max(least, c.CacheTokens))
+		if err != nil {
+			return nil, err
+		}
+		for _, rank := range d.ranks {
+			l.pages[rank] = pages
+		}
+		l.context = min(l.context, pages*ops.PageSize)
+		c.Log.Info("memory planned", "device", d.Device, "name", d.Name, "ranks", len(d.ranks), "weights_and_buffers", gib(d.fixed),
+			"cache", gib(l.cacheBytes(d, pages)), "cache_tokens_per_rank", pages*ops.PageSize)
+	}
+	if l.context < wanted {
+		c.Log.Warn("the context is cut to what the cache holds", "context", l.context, "model_context", wanted)
+	}
+	return l, nil
+}
+
+// device is one memory and the ranks that share it.
+type device struct {
+	ops.Info
+	ranks []int
+	fixed int64 // the bytes that they need besides the cache
+}
+
+func (l *layout) devices(c *Config) []*device {
+	link, windowSize := ep.Link{}, l.windowSize()
+	for range c.Backends {
+		link.Windows = append(link.Windows, ops.Tensor{DType: ops.U8, Shape: []int{windowSize}})
+	}
+	var devices []*device
+	byName := map[string]*device{}
+	for rank, b := range c.Backends {
+		info := b.Info()
+		if byName[info.Device] == nil {
+			byName[info.Device] = &device{Info: info}
+			devices = append(devices, byName[info.Device])
+		}
+		var plan ops.Arena
+		link.Rank = rank
+		newRank(&plan, l, link)
+		d := byName[info.Device]
+		d.ranks = append(d.ranks, rank)
+		d.fixed += plan.Size + int64(windowSize)
+	}
+	return devices
+}
+
+func (l *layout) windowSize() int {
+	if l.model.Experts == 0 {
+		return 0
+	}
+	return l.exchange.WindowSize()
+}
+
+func (l *layout) cacheBytes(d *device, pages int) int64 {
+	return int64(len(d.ranks)*pages*ops.PageSize) * l.model.CacheBytes()
+}
+
+// cachePages returns the cache of each rank on a device, which must hold at least the given tokens.
+func (l *layout) cachePages(c *Config, d *device, least int) (int, error) {
+	usable, advice := d.FreeMemory, "a smaller model, or a host with more memory"
+	if !d.Host {
+		usable = min(d.FreeMemory-deviceReserve, int64(c.MemoryUtilization*float64(d.TotalMemory)))
+		advice = "a higher --gpu-memory-utilization, more GPUs in --device, or --device cpu"
+	}
+	if cache := l.cacheBytes(d, pagesFor(least)); d.fixed+cache > usable {
+		return 0, fmt.Errorf("the model does not fit on %s (%s): weights and buffers need %s and a cache of %d tokens %s, "+
+			"but %s of its %s can be used.\nTry a lower --max-model-len, --max-num-batched-tokens or --max-num-seqs, %s",
+			d.Device, d.Name, gib(d.fixed), least, gib(cache), gib(max(usable, 0)), gib(d.TotalMemory), advice)
+	}
+	if c.CacheTokens > 0 {
+		return pagesFor(c.CacheTokens), nil
+	}
+	pages := min(int((usable-d.fixed)/l.cacheBytes(d, 1)), l.seats*pagesFor(l.context))
+	if d.Host {
+		pages = min(pages, max(pagesFor(l.context), int(hostCache/l.cacheBytes(d, 1))))
+	}
+	return pages, nil
+}
+
+func gib(bytes int64) string { return fmt.Sprintf("%.2f GiB", float64(bytes)/(1<<30)) }

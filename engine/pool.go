@@ -1,0 +1,99 @@
+package engine
+
+import (
+	"container/list"
+	"crypto/sha256"
+	"slices"
+)
+
+// prefixKey names a full page by its tokens and all tokens before them. The hash is a strong one because
+// a collision would give one user a cache made from another's text.
+type prefixKey [sha256.Size]byte
+
+// pool hands out the pages of one rank's cache.
+type pool struct {
+	pages []page
+	byKey map[prefixKey]int32
+	free  []int32   // pages that hold nothing; a stack, so that a host commits no more of them than it must
+	idle  list.List // pages that are findable and unused, the next to be evicted first
+}
+
+type page struct {
+	users    int
+	key      prefixKey
+	findable bool
+	idle     *list.Element
+}
+
+func newPool(size int) *pool {
+	p := &pool{pages: make([]page, size), byKey: map[prefixKey]int32{}}
+	for id := size - 1; id >= 0; id-- {
+		p.free = append(p.free, int32(id))
+	}
+	return p
+}
+
+// available returns how many pages take can give.
+func (p *pool) available() int { return len(p.free) + p.idle.Len() }
+
+// take returns an unused page.
+func (p *pool) take() int32 {
+	var id int32
+	if last := len(p.free) - 1; last >= 0 {
+		id, p.free = p.free[last], p.free[:last]
+	} else {
+		id, _ = p.idle.Remove(p.idle.Front()).(int32)
+		delete(p.byKey, p.pages[id].key)
+	}
+	p.pages[id] = page{users: 1}
+	return id
+}
+
+// find returns the pages of the longest cached prefix, and how many of them count as available.
+func (p *pool) find(keys []prefixKey) (found []int32, idle int) {
+	for _, key := range keys {
+		id, ok := p.byKey[key]
+		if !ok {
+			break
+		}
+		found = append(found, id)
+		if p.pages[id].users == 0 {
+			idle++
+		}
+	}
+	return found, idle
+}
+
+// share adds a user to pages that find returned.
+func (p *pool) share(ids []int32) {
+	for _, id := range ids {
+		pg := &p.pages[id]
+		if pg.users++; pg.idle != nil {
+			p.idle.Remove(pg.idle)
+			pg.idle = nil
+		}
+	}
+}
+
+// publish makes a full page findable, unless another already stands for its prefix.
+func (p *pool) publish(id int32, key prefixKey) {
+	if _, ok := p.byKey[key]; !ok {
+		p.byKey[key] = id
+		p.pages[id].key, p.pages[id].findable = key, true
+	}
+}
+
+// release returns a sequence's pages. Findable ones stay so until their space is needed, and a sequence's
+// end goes before its start, which more prompts share.
+func (p *pool) release(ids []int32) {
+	for _, id := range slices.Backward(ids) {
+		pg := &p.pages[id]
+		switch pg.users--; {
+		case pg.users > 0:
+		case pg.findable:
+			pg.idle = p.idle.PushBack(id)
+		default:
+			p.free = append(p.free, id)
+		}
+	}
+}

@@ -1,0 +1,133 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// sample returns each rank's second message of a step. The step before it must be committed, since masks
+// and token counts depend on it.
+func (s *scheduler) sample(st *step) []sample {
+	samples := make([]sample, len(st.rows))
+	for rank := range st.rows {
+		st.rows[rank] = slices.DeleteFunc(st.rows[rank], func(r row) bool { return r.seq.ended })
+		for _, r := range st.rows[rank] {
+			samples[rank].add(r, s.vocab)
+		}
+	}
+	return samples
+}
+
+func (m *sample) add(r row, vocab int) {
+	seq, settings := r.seq, r.seq.Sampling
+	m.picks = append(m.picks, int32(r.index))
+	if r.scores {
+		m.draws = append(m.draws, ops.Draw{Given: seq.Prompt[r.position+1], Top: r.top(vocab)})
+		return
+	}
+	d := ops.Draw{
+		Key: ops.Hash(settings.Seed, uint64(r.position)), Seat: seq.seat, Given: -1, Top: r.top(vocab),
+		Temperature: settings.Temperature, TopK: int32(min(settings.TopK, vocab)), TopP: cmp.Or(settings.TopP, 1), MinP: settings.MinP,
+		Repetition: cmp.Or(settings.RepetitionPenalty, 1), Presence: settings.PresencePenalty, Frequency: settings.FrequencyPenalty,
+		Biased: len(settings.LogitBias) > 0,
+	}
+	if d.Temperature < leastTemperature {
+		d.Temperature = 0
+	}
+	d.Penalized = d.Repetition != 1 || d.Presence != 0 || d.Frequency != 0
+	if !seq.seated && (d.Biased || d.Penalized) {
+		state := seating{seat: seq.seat, bias: settings.LogitBias}
+		if d.Penalized {
+			state.prompt, state.output = seq.Prompt, seq.output()
+		}
+		m.seats, seq.seated = append(m.seats, state), true
+	}
+	if words := seq.mask(vocab); words != nil {
+		m.masks, d.Masked = append(m.masks, seatMask{seq.seat, words}), true
+	}
+	m.draws = append(m.draws, d)
+}
+
+// leastTemperature is the lowest that is not greedy. Logits divided by less could overflow.
+const leastTemperature = 1e-5
+
+// top returns the row's ops.Draw.Top.
+func (r row) top(vocab int) int32 {
+	if r.scores || r.seq.Logprobs {
+		return int32(min(r.seq.TopLogprobs, vocab))
+	}
+	return -1
+}
+
+// mask returns the tokens that may come next, or nil for all.
+func (s *sequence) mask(vocab int) []uint32 {
+	early := len(s.output()) < s.MinTokens && len(s.StopTokens) > 0
+	if !early && s.Constraint == nil {
+		return nil
+	}
+	allowed := slices.Repeat([]uint32{^uint32(0)}, ops.MaskWords(vocab))
+	if s.Constraint != nil {
+		s.Constraint.Mask(allowed)
+	}
+	if early {
+		rest := slices.Clone(allowed)
+		for _, id := range s.StopTokens {
+			rest[id/32] &^= 1 << (id % 32)
+		}
+		if slices.Max(rest) != 0 {
+			return rest
+		}
+	}
+	return allowed
+}
+
+// output is an event of a sequence, or its failure.
+type output struct {
+	seq   *sequence
+	event Event
+	err   error
+}
+
+// commit takes the ranks' results of a step.
+func (s *scheduler) commit(st *step, results []result) (outputs []output) {
+	for rank, rows := range st.rows {
+		st.info.ExpertsTouched += results[rank].touched
+		for i, r := range rows {
+			seq := r.seq
+			if seq.ended {
+				continue
+			}
+			var e Event
+			t, err := drawnToken(&results[rank].drawn[i], r.top(s.vocab))
+			if err == nil && r.scores {
+				seq.scores = append(seq.scores, t)
+				continue
+			}
+			if err == nil {
+				e, err = seq.extend(t)
+			}
+			if err != nil || e.Finish != "" {
+				s.remove(seq)
+			}
+			s.totals.OutputTokens += int64(len(e.Tokens))
+			outputs = append(outputs, output{seq, e, err})
+		}
+	}
+	return outputs
+}
+
+var errBroken = errors.New("no token can be drawn: the model's logits are not finite, or the constraint allows nothing")
+
+func drawnToken(d *ops.Drawn, top int32) (Token, error) {
+	if d.Token == ops.Broken {
+		return Token{}, errBroken
+	}
+	t := Token{ID: d.Token, Logprob: d.Logprob}
+	for i := range top {
+		t.Top = append(t.Top, Candidate{ID: d.TopTokens[i], Logprob: d.TopLogprobs[i]})
+	}
+	return t, nil
+}

@@ -1,0 +1,123 @@
+package engine
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// sequence is a request inside the scheduler. All that a rank knows of it can be rebuilt from its tokens.
+type sequence struct {
+	Request
+	stream  *stream
+	arrival uint64
+
+	tokens  []int32     // the prompt, then the output that has arrived
+	drawing int         // tokens that planned steps will add
+	keys    []prefixKey // of its first full pages
+	scored  int         // prompt positions whose next token a planned step scores
+	scores  []Token     // those that have arrived
+	cached  int         // the prompt tokens that its first admission found in the cache
+	started bool
+	ended   bool
+
+	residence // zero while it waits
+}
+
+// residence is a running sequence's place on a rank.
+type residence struct {
+	group *group
+	seat  int32
+	pages []int32
+
+	computed  int  // positions in the cache once all planned steps have run
+	sentPages int  // pages that the rank knows of
+	published int  // pages offered to the pool for reuse
+	seated    bool // the rank has its biases and token counts
+}
+
+func newSequence(r Request, context int) *sequence {
+	r.MaxTokens = min(r.MaxTokens, context-len(r.Prompt))
+	s := &sequence{Request: r, tokens: slices.Clone(r.Prompt)}
+	s.Prompt = s.tokens[:len(r.Prompt):len(r.Prompt)]
+	if !r.PromptLogprobs {
+		s.scored = len(r.Prompt) - 1
+	}
+	return s
+}
+
+func byPrecedence(a, b *sequence) int {
+	return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.arrival, b.arrival))
+}
+
+func (s *sequence) output() []int32 { return s.tokens[len(s.Prompt):] }
+
+// length counts the tokens that are still being drawn, too.
+func (s *sequence) length() int { return len(s.tokens) + s.drawing }
+
+// backlog returns the tokens that have yet to go through the model. A sequence's last token never does.
+func (s *sequence) backlog() int {
+	if s.drawing > 0 && s.length() >= len(s.Prompt)+s.MaxTokens {
+		return 0
+	}
+	return s.length() - s.computed
+}
+
+func (s *sequence) scoring() bool { return s.scored < len(s.Prompt)-1 }
+
+// prefix returns the keys of the full pages among the first n tokens.
+func (s *sequence) prefix(n int) []prefixKey {
+	for i := len(s.keys); i < n/ops.PageSize; i++ {
+		var parent prefixKey
+		if i > 0 {
+			parent = s.keys[i-1]
+		} else {
+			parent = sha256.Sum256([]byte("salt:" + s.CacheSalt))
+		}
+		s.keys = append(s.keys, sha256.Sum256(append(parent[:], ops.Bytes(s.tokens[i*ops.PageSize:][:ops.PageSize])...)))
+	}
+	return s.keys[:n/ops.PageSize]
+}
+
+// reusable returns the keys of the pages that the cache may supply: none with a position whose logits are needed.
+func (s *sequence) reusable() []prefixKey {
+	if s.scoring() {
+		return s.prefix(s.scored)
+	}
+	return s.prefix(len(s.tokens) - 1)
+}
+
+// publish offers the sequence's full pages for reuse. A page counts once a step that fills it is planned,
+// since steps run in order, and a layer writes all of a step's keys before it reads any.
+func (s *sequence) publish() {
+	keys := s.prefix(min(s.computed, len(s.tokens)))
+	for ; s.published < len(keys); s.published++ {
+		s.group.pool.publish(s.pages[s.published], keys[s.published])
+	}
+}
+
+// extend adds a drawn token, and returns the event that reports it.
+func (s *sequence) extend(t Token) (Event, error) {
+	e := Event{Prompt: s.scores, CachedTokens: s.cached}
+	s.scores = nil
+	s.drawing--
+	if s.MaxTokens == 0 {
+		e.Finish = FinishLength
+		return e, nil
+	}
+	s.tokens, e.Tokens = append(s.tokens, t.ID), []Token{t}
+	switch {
+	case slices.Contains(s.StopTokens, t.ID):
+		e.Finish = FinishStop
+	case len(s.output()) == s.MaxTokens:
+		e.Finish = FinishLength
+	case s.Constraint != nil:
+		if err := s.Constraint.Accept(t.ID); err != nil {
+			return Event{}, fmt.Errorf("constraining the output: %w", err)
+		}
+	}
+	return e, nil
+}

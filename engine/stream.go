@@ -1,0 +1,58 @@
+package engine
+
+import (
+	"context"
+	"io"
+	"sync"
+)
+
+// stream is a Stream that the leader fills without ever blocking.
+type stream struct {
+	ctx     context.Context //nolint:containedctx // a stream lives as long as its request
+	unwatch func() bool     // ends the watch on ctx
+	ready   chan struct{}
+
+	mu      sync.Mutex
+	pending *Event
+	err     error // what follows the last event
+}
+
+func (s *stream) push(e Event, err error) {
+	s.mu.Lock()
+	switch {
+	case err != nil:
+		s.err = err
+	case s.pending == nil:
+		s.pending = &e
+	default:
+		s.pending.Tokens, s.pending.Finish = append(s.pending.Tokens, e.Tokens...), e.Finish
+	}
+	if e.Finish != "" {
+		s.err = io.EOF
+	}
+	s.mu.Unlock()
+	select {
+	case s.ready <- struct{}{}:
+	default:
+	}
+}
+
+func (s *stream) Next() (Event, error) {
+	for {
+		s.mu.Lock()
+		e, err := s.pending, s.err
+		s.pending = nil
+		s.mu.Unlock()
+		switch {
+		case e != nil:
+			return *e, nil
+		case err != nil:
+			return Event{}, err
+		}
+		select {
+		case <-s.ready:
+		case <-s.ctx.Done():
+			return Event{}, s.ctx.Err()
+		}
+	}
+}
