@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -64,6 +65,9 @@ func (m *Message) UnmarshalJSON(data []byte) error {
 // Content is the text of a message, in parts. It decodes from null, a string, or an array of text parts;
 // a part of another type gives an [*Error] that names the type.
 type Content []string
+
+// text is what a template sees.
+func (c Content) text() string { return strings.Join(c, "\n") }
 
 // UnmarshalJSON implements [json.Unmarshaler].
 func (c *Content) UnmarshalJSON(data []byte) error {

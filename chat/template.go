@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -14,6 +13,7 @@ import (
 type Template struct {
 	jinja    *jinja.Template
 	bos, eos string
+	style    style
 }
 
 // Load reads the chat template of the model in dir. With none there, the error is [ErrNoTemplate].
@@ -35,8 +35,10 @@ func Load(dir string) (*Template, error) {
 		return nil, ErrNoTemplate
 	}
 	compiled, err := jinja.Compile(config.Template)
-	return &Template{compiled, config.BOS, config.EOS}, err
+	return &Template{compiled, config.BOS, config.EOS, recognise(config.Template)}, err
 }
+
+func (t *Template) variant(Conversation) *Template { return t }
 
 // EOSToken is the end-of-turn token that tokenizer_config.json names, or "".
 func (t *Template) EOSToken() string { return t.eos }
@@ -46,7 +48,7 @@ func (t *Template) EOSToken() string { return t.eos }
 func (t *Template) Render(c Conversation) (string, error) {
 	var messages []any
 	for _, m := range c.Messages {
-		messages = append(messages, map[string]any{"role": m.Role, "content": strings.Join(m.Content, "\n")})
+		messages = append(messages, map[string]any{"role": m.Role, "content": m.Content.text()})
 	}
 	text, err := t.jinja.Render(map[string]any{
 		"messages": messages, "add_generation_prompt": c.AddGenerationPrompt, "bos_token": t.bos, "eos_token": t.eos,

@@ -1,0 +1,198 @@
+package chat
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A format is one family's way to write tool calls.
+type format struct {
+	name  string
+	signs []string // a template that holds all of these uses the format
+
+	opens []string // what may start a call
+	// header matches from there to the arguments. Group 1 is the function's name, and group 2 is left unread.
+	// With no group, a JSON object follows that holds both name and arguments. A match ends in a literal, so
+	// that more text cannot change it.
+	header *regexp.Regexp
+	tags   *parameterTags // nil where the arguments are JSON
+	closes []string       // what may follow the arguments, in order
+
+	syntax CallSyntax
+}
+
+// parameterTags spell arguments one at a time, strings bare and other values as JSON.
+type parameterTags struct {
+	key    *regexp.Regexp // from the start of a parameter to its value; group 1 is its name
+	padded bool           // a newline stands on either side of the value
+	end    string         // of the value
+}
+
+// header compiles an expression that must match at the start, with NAME for a function's name.
+func header(expr string) *regexp.Regexp {
+	return regexp.MustCompile(`^` + strings.ReplaceAll(expr, "NAME", `([^\s<>\[\]{}"|]+?)`))
+}
+
+var hermes = &format{
+	name:   "Hermes",
+	opens:  []string{"<tool_call>"},
+	header: header(`(?:<tool_call>|,)?[\s\[]*\{`),
+	closes: []string{"]", "</tool_call>"},
+	syntax: CallSyntax{
+		BeforeName: "<tool_call>\n{\"name\": \"", AfterName: `", "arguments": `, AfterArguments: "}\n</tool_call>",
+		Separator: "\n", Parallel: true,
+	},
+}
+
+// The default model is told to write the token <|tool_call|>, and writes the text <tool_call>.
+var granite = &format{
+	name:   "Granite",
+	signs:  []string{"<|start_of_role|>", "<|tool_call|>"},
+	opens:  []string{"<|tool_call|>", "<tool_call>"},
+	header: header(`(?:<\|tool_call\|>|<tool_call>|,)?[\s\[]*\{`),
+	closes: []string{"]", "</tool_call>"},
+	syntax: jsonList("<|tool_call|>"),
+}
+
+var mistral = &format{
+	name:   "Mistral",
+	signs:  []string{"[TOOL_CALLS]"},
+	opens:  []string{"[TOOL_CALLS]"},
+	header: header(`(?:\[TOOL_CALLS\]|,)?[\s\[]*\{`),
+	closes: []string{"]"},
+	syntax: jsonList("[TOOL_CALLS]"),
+}
+
+func jsonList(marker string) CallSyntax {
+	return CallSyntax{
+		Open: marker + "[", BeforeName: `{"name": "`, AfterName: `", "arguments": `, AfterArguments: "}",
+		Separator: ", ", Close: "]", Parallel: true,
+	}
+}
+
+var mistralArgs = &format{
+	name:   "Mistral with [ARGS]",
+	signs:  []string{"[TOOL_CALLS]", "[ARGS]"},
+	opens:  []string{"[TOOL_CALLS]"},
+	header: header(`\[TOOL_CALLS\]\s*NAME(?:\[CALL_ID\]\w*)?\[ARGS\]`),
+	syntax: CallSyntax{BeforeName: "[TOOL_CALLS]", AfterName: "[ARGS]", Parallel: true},
+}
+
+var qwenXML = &format{
+	name:   "Qwen3-Coder",
+	signs:  []string{"<function=", "<parameter="},
+	opens:  []string{"<tool_call>", "<function="}, // the model often leaves the first out
+	header: header(`(?:<tool_call>\s*)?<function=NAME>`),
+	tags:   &parameterTags{key: header(`<parameter=([^>\n]*)>`), padded: true, end: "</parameter>"},
+	closes: []string{"</function>", "</tool_call>"},
+	syntax: CallSyntax{
+		BeforeName: "<tool_call>\n<function=", AfterName: ">\n", AfterArguments: "\n</function>\n</tool_call>",
+		Separator: "\n", Parallel: true,
+	},
+}
+
+var glm = &format{
+	name:   "GLM",
+	signs:  []string{"<arg_key>", "<arg_value>"},
+	opens:  []string{"<tool_call>"},
+	header: header(`<tool_call>\s*NAME\s*(<arg_key>|</tool_call>|\{)`),
+	tags:   &parameterTags{key: header(`<arg_key>([^<\n]*)</arg_key>\s*<arg_value>`), end: "</arg_value>"},
+	closes: []string{"</tool_call>"},
+	syntax: CallSyntax{
+		BeforeName: "<tool_call>", AfterName: "\n", AfterArguments: "\n</tool_call>", Separator: "\n", Parallel: true,
+	},
+}
+
+var miniMax = &format{
+	name:   "MiniMax",
+	signs:  []string{"<minimax:tool_call>"},
+	opens:  []string{"<minimax:tool_call>", "<invoke name="},
+	header: header(`(?:<minimax:tool_call>\s*)?<invoke name="?NAME"?>`),
+	tags:   &parameterTags{key: header(`<parameter name="?([^">\n]*)"?>`), end: "</parameter>"},
+	closes: []string{"</invoke>", "</minimax:tool_call>"},
+	syntax: CallSyntax{
+		Open: "<minimax:tool_call>\n", BeforeName: `<invoke name="`, AfterName: "\">\n", AfterArguments: "\n</invoke>",
+		Separator: "\n", Close: "\n</minimax:tool_call>", Parallel: true,
+	},
+}
+
+const (
+	deepSeekCalls, deepSeekCallsEnd = "<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"
+	deepSeekCall, deepSeekCallEnd   = "<｜tool▁call▁begin｜>", "<｜tool▁call▁end｜>"
+	deepSeekSeparator               = "<｜tool▁sep｜>"
+	deepSeekStart                   = `(?:` + deepSeekCalls + `\s*)?` + deepSeekCall + `\s*`
+)
+
+var deepSeekV3 = &format{
+	name:   "DeepSeek V3",
+	signs:  []string{deepSeekCall, "```"},
+	opens:  []string{deepSeekCalls, deepSeekCall},
+	header: header(deepSeekStart + `function` + deepSeekSeparator + "NAME\\s*```(?:json)?\\s*(\\{)"),
+	closes: []string{"```", deepSeekCallEnd, deepSeekCallsEnd},
+	syntax: CallSyntax{
+		Open: deepSeekCalls, BeforeName: deepSeekCall + "function" + deepSeekSeparator, AfterName: "\n```json\n",
+		AfterArguments: "\n```" + deepSeekCallEnd, Separator: "\n", Close: deepSeekCallsEnd, Parallel: true,
+	},
+}
+
+var deepSeekV31 = &format{
+	name:   "DeepSeek V3.1",
+	signs:  []string{deepSeekCall},
+	opens:  []string{deepSeekCalls, deepSeekCall},
+	header: header(deepSeekStart + `NAME\s*` + deepSeekSeparator),
+	closes: []string{deepSeekCallEnd, deepSeekCallsEnd},
+	syntax: CallSyntax{
+		Open: deepSeekCalls, BeforeName: deepSeekCall, AfterName: deepSeekSeparator, AfterArguments: deepSeekCallEnd,
+		Close: deepSeekCallsEnd, Parallel: true,
+	},
+}
+
+var kimi = &format{
+	name:  "Kimi",
+	signs: []string{"<|tool_calls_section_begin|>"},
+	opens: []string{"<|tool_calls_section_begin|>", "<|tool_call_begin|>"},
+	header: header(`(?:<\|tool_calls_section_begin\|>\s*)?<\|tool_call_begin\|>\s*` +
+		`(?:functions\.)?NAME(?::\d+)?\s*<\|tool_call_argument_begin\|>`),
+	closes: []string{"<|tool_call_end|>", "<|tool_calls_section_end|>"},
+	syntax: CallSyntax{
+		Open: "<|tool_calls_section_begin|>", BeforeName: "<|tool_call_begin|>functions.",
+		AfterName: ":0<|tool_call_argument_begin|>", AfterArguments: "<|tool_call_end|>",
+		Close: "<|tool_calls_section_end|>", Parallel: true,
+	},
+}
+
+// Harmony's reply is a run of messages, which harmony.go reads. The token after a call ends the turn.
+var harmony = &format{
+	name:   "Harmony",
+	signs:  []string{"<|channel|>", "<|message|>"},
+	syntax: CallSyntax{BeforeName: "<|channel|>commentary to=functions.", AfterName: " <|constrain|>json<|message|>"},
+}
+
+// formats puts each before those whose signs it shares. Hermes has none, and so takes every other template.
+var formats = []*format{harmony, kimi, deepSeekV3, deepSeekV31, miniMax, glm, qwenXML, mistralArgs, mistral, granite, hermes}
+
+// tagPair is the text around a stretch of a reply.
+type tagPair struct{ open, close string }
+
+// A style is how a template's model writes its replies.
+type style struct {
+	calls     *format
+	reasoning tagPair // empty if the model does not reason aloud
+	answer    tagPair // what the model puts around an answer that follows reasoning, if anything
+}
+
+func recognise(source string) style {
+	var s style
+	absent := func(sign string) bool { return !strings.Contains(source, sign) }
+	s.calls = formats[slices.IndexFunc(formats, func(f *format) bool { return !slices.ContainsFunc(f.signs, absent) })]
+	for _, tags := range []tagPair{{"<think>", "</think>"}, {"[THINK]", "[/THINK]"}} {
+		if !absent(tags.open) || !absent(tags.close) {
+			s.reasoning = tags
+		}
+	}
+	if s.calls == granite && !absent("<response>") {
+		s.answer = tagPair{"<response>", "</response>"}
+	}
+	return s
+}

@@ -1,0 +1,77 @@
+package chat
+
+import "strings"
+
+// Syntax is the fixed text of a reply, from which to build a grammar for structured output or a forced tool call.
+// A [Parser] reads every reply of this form, where ws is optional white space:
+//
+//	reply     = [ws reasoning] ws (answer | calls)
+//	reasoning = ReasoningOpen, any text without ReasoningClose, ReasoningClose
+//	answer    = AnswerOpen, the text of the answer
+//	calls     = Calls.Open call {Calls.Separator call} Calls.Close
+//	call      = Calls.BeforeName, the function's name, Calls.AfterName, a JSON object, Calls.AfterArguments
+//
+// After that the model should end its turn. The texts spell special tokens in many formats: the grammar must let
+// through those that [Parser.Reads] reports, or take its ids from the tokenizer's Encode of each text.
+type Syntax struct {
+	// With both empty, the reply has no reasoning. With only ReasoningOpen empty, the prompt has opened the
+	// reasoning, and the reply must close it. With neither empty, the model chooses whether to reason.
+	ReasoningOpen, ReasoningClose string
+	// AnswerOpen is empty in every format but Harmony.
+	AnswerOpen string
+	Calls      CallSyntax
+}
+
+// CallSyntax is the text around tool calls; see [Syntax]. The arguments are a JSON object in every format: where
+// the model would by itself write a tag for each parameter, the parser takes either.
+type CallSyntax struct {
+	Open, Separator, Close                string
+	BeforeName, AfterName, AfterArguments string
+	// Parallel is false if a reply can hold only one call.
+	Parallel bool
+}
+
+// write spells calls as the model would.
+func (s CallSyntax) write(calls []ToolCall) string {
+	texts := make([]string, len(calls))
+	for i, call := range calls {
+		texts[i] = s.BeforeName + call.Function.Name + s.AfterName + call.Function.Arguments + s.AfterArguments
+	}
+	return s.Open + strings.Join(texts, s.Separator) + s.Close
+}
+
+// Syntax describes the whole reply that p expects, however much of it p has read.
+func (p *Parser) Syntax() Syntax {
+	s := Syntax{Calls: p.calls.syntax}
+	switch {
+	case p.calls == harmony && p.opening == inAnswer:
+		s.Calls.Open = harmonyNext
+	case p.calls == harmony:
+		s.ReasoningOpen, s.ReasoningClose = "<|channel|>analysis<|message|>", harmonyNext
+		s.AnswerOpen = "<|channel|>final<|message|>"
+	case p.opening == atStart:
+		s.ReasoningOpen, s.ReasoningClose = p.reasoning.open, p.reasoning.close
+	case p.opening == inReasoning:
+		s.ReasoningClose = p.reasoning.close
+	}
+	return s
+}
+
+// Reads reports whether the parser needs to see a special token, given the token's text. Add those to it like any
+// other text, and leave the other special tokens out. Leave out the token that ends the turn too.
+func (p *Parser) Reads(token string) bool {
+	if token == "" {
+		return false
+	}
+	markers := []string{p.reasoning.open, p.reasoning.close, p.answer.open, p.answer.close}
+	if f := p.calls; f == harmony {
+		markers = harmonyTokens
+	} else if len(p.tools) > 0 {
+		markers = append(markers, strings.ReplaceAll(f.header.String(), `\`, ""))
+		markers = append(markers, f.closes...)
+		if f.tags != nil {
+			markers = append(markers, f.tags.key.String(), f.tags.end)
+		}
+	}
+	return strings.Contains(strings.Join(markers, " "), token)
+}
