@@ -139,9 +139,9 @@ type cacheBlock struct {
 	start  int // the first position
 }
 
-// offset returns where the block's position i lies in Keys or Values.
-func (c *cacheBlock) offset(i int) int {
-	return ((int(c.pages[i/ops.PageSize])*c.kvHeads+c.kvHead)*ops.PageSize + i%ops.PageSize) * c.dim
+// from returns Keys or Values from the block's position i on.
+func (c *cacheBlock) from(cache ops.Tensor, i int) []uint16 {
+	return bf16s(cache)[((int(c.pages[i/ops.PageSize])*c.kvHeads+c.kvHead)*ops.PageSize+i%ops.PageSize)*c.dim:]
 }
 
 func (c *cacheBlock) visible(s softmax) int { return min(s.length-c.start, keyBlock) }
@@ -160,7 +160,8 @@ func (c *cacheBlock) absorb(w *worker, states []softmax, packed, sums []float32)
 	for r, i := 0, 0; r < rows; r++ {
 		for end := c.visible(states[r]); i < end; {
 			n := min(end-i, ops.PageSize-i%ops.PageSize)
-			w.Blend(sums[r*c.dim:], rows-r, c.dim, scores[r*keyBlock+i:], keyBlock, bf16s(c.Values)[c.offset(i):], n)
+			next := c.from(c.Values, min(i+n, end-1))
+			w.Blend(sums[r*c.dim:], rows-r, c.dim, scores[r*keyBlock+i:], keyBlock, c.from(c.Values, i), n, next)
 			i += n
 		}
 	}
@@ -169,9 +170,13 @@ func (c *cacheBlock) absorb(w *worker, states []softmax, packed, sums []float32)
 // score multiplies a tile of queries by the block's first n keys, and by the rest of their last page.
 func (c *cacheBlock) score(w *worker, scores, packed []float32, rows, n int) {
 	clear(scores)
-	w.ahead = kernel.Ahead{}
 	for i := 0; i < n; i += ops.PageSize {
-		w.Product(scores[i:], keyBlock, packed, rows, bf16s(c.Keys)[c.offset(i):], c.dim, ops.PageSize, c.dim, &w.ahead)
+		next := c.from(c.Values, 0)
+		if i+ops.PageSize < n {
+			next = c.from(c.Keys, i+ops.PageSize)
+		}
+		ahead := kernel.Prefetch(next, 1)
+		w.Product(scores[i:], keyBlock, packed, rows, c.from(c.Keys, i), c.dim, ops.PageSize, c.dim, &ahead)
 	}
 }
 

@@ -10,10 +10,9 @@ import (
 const (
 	depthBlock = 1024 // a packed tile this deep stays in the first-level cache while a panel streams past
 
-	blockRows = 16 * kernel.TileRows   // rows that share one reading of the weights
-	packLimit = blockRows * depthBlock // floats of packed rows, which stay in the second-level cache
-	unitCols  = kernel.MaxLanes        // columns in a unit of work
-	spanCols  = 256                    // columns summed before they are stored
+	blockRows = 16 * kernel.TileRows // rows that share one reading of the weights
+	unitCols  = kernel.MaxLanes      // columns in a unit of work
+	spanCols  = 256                  // columns summed before they are stored
 )
 
 // Weight rows in a panel, which is also how far ahead they are prefetched.
@@ -97,22 +96,23 @@ func (p *product) span(w *worker, index, lo, hi, end int) {
 	sums := w.a.take(len(b.rows) * stride)
 	clear(sums)
 
-	panelCols := widePanel
+	x, panelCols := w.pack(packKey{p.serial, index}, b.rows, p.depth), widePanel
 	if len(b.rows) <= kernel.TileRows {
 		panelCols = narrowPanel
 	}
-	slab := packLimit / len(b.rows) / depthBlock * depthBlock
-	for from := 0; from < p.depth; from += slab {
-		to := min(from+slab, p.depth)
-		x := w.pack(packKey{p.serial, index, from}, b.rows, to)
+	weights := func(h, col int) []uint16 { return b.weight[(h*p.cols+col)*p.depth:] }
+	for h := range p.halves() {
 		for col := lo; col < hi; col += panelCols {
-			for h := range p.halves() {
-				panel := panel{
-					weight: b.weight[(h*p.cols+col)*p.depth+from:], stride: p.depth,
-					cols: min(panelCols, hi-col), depth: to - from, last: col+panelCols >= end,
-				}
-				w.multiply(sums[h*half+col-lo:], stride, x, len(b.rows), panel)
+			next := weights(h, col) // which is to fetch nothing new
+			switch {
+			case col+panelCols < hi:
+				next = weights(h, col+panelCols)
+			case h+1 < p.halves():
+				next = weights(h+1, lo)
+			case hi < end:
+				next = weights(0, hi)
 			}
+			w.multiply(sums[h*half+col-lo:], stride, x, len(b.rows), panel{weights(h, col), min(panelCols, hi-col), p.depth}, next)
 		}
 	}
 	for i, r := range b.rows {

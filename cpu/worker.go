@@ -10,7 +10,6 @@ import (
 // tiling bounds whatever the batch.
 type worker struct {
 	*kernel.Set
-	ahead kernel.Ahead
 
 	// Any job may use these, and finds in them what the last one left.
 	a, b, c floats

@@ -7,6 +7,8 @@ package kernel
 
 import "slices"
 
+//go:generate go run -C gen . -pkg kernel -out ../avx2_amd64.s -stubs ../avx2_amd64.go
+
 const (
 	// TileRows is the most rows that Product and Blend take.
 	TileRows = 6
@@ -42,8 +44,8 @@ type Set struct {
 }
 
 type (
-	productFunc func(y []float32, yStride int, x []float32, w []uint16, wStride, cols, depth int, ahead *Ahead)
-	blendFunc   func(y []float32, channels int, p []float32, pStride int, v []uint16, count int)
+	productFunc func(y []float32, yStride int, x []float32, w []uint16, wStride, cols, depth int, ahead, pace uintptr)
+	blendFunc   func(y []float32, channels int, p []float32, pStride int, v []uint16, count int, ahead uintptr)
 )
 
 // Supported returns the sets that this processor runs, fastest first. The last is the portable one.

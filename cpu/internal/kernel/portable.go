@@ -26,7 +26,7 @@ var portable = func() *Set {
 func float(b uint16) float32 { return ops.BFloat16(b).Float32() }
 
 func productGo(rows int) productFunc {
-	return func(y []float32, yStride int, x []float32, w []uint16, wStride, cols, depth int, _ *Ahead) {
+	return func(y []float32, yStride int, x []float32, w []uint16, wStride, cols, depth int, _, _ uintptr) {
 		for c := range cols {
 			weights := w[c*wStride:][:depth]
 			for r := range rows {
@@ -49,7 +49,7 @@ func dotGo(packed []float32, stride int, weights []uint16) float32 {
 }
 
 func blendGo(rows int) blendFunc {
-	return func(y []float32, channels int, p []float32, pStride int, v []uint16, count int) {
+	return func(y []float32, channels int, p []float32, pStride int, v []uint16, count int, _ uintptr) {
 		for r := range rows {
 			sum := y[r*channels:][:channels]
 			for j, weight := range p[r*pStride:][:count] {

@@ -1,8 +1,20 @@
 package kernel
 
-// Ahead tells Product what to prefetch: while it reads the first of TileCols weight rows, the memory this
-// many bytes further on. The addresses need not be valid.
-type Ahead [TileCols]int
+import "unsafe"
+
+// Ahead is memory to prefetch while a kernel works on other memory. It is only a hint, and need not be valid.
+type Ahead struct {
+	at   uintptr
+	pace uintptr // the bytes to fetch for each cache line that Product reads
+}
+
+const lineBytes = 64
+
+// Prefetch returns the Ahead that fetches from the start of next on, as many bytes as the given number of
+// passes read each.
+func Prefetch(next []uint16, passes int) Ahead {
+	return Ahead{uintptr(unsafe.Pointer(unsafe.SliceData(next))), uintptr((lineBytes + passes - 1) / passes)}
+}
 
 // PackedLen returns the floats that one row of the given depth takes in a packed tile.
 func (s *Set) PackedLen(depth int) int {
@@ -28,14 +40,17 @@ func (s *Set) Pack(tile []float32, row, rows int, src []uint16) {
 
 // Product adds to y[r, c] the dot product of row r of a packed tile x and row c of w.
 // The depth is a multiple of 8, and cols a positive multiple of TileCols. Strides count elements.
+// Ahead moves past what was prefetched.
 func (s *Set) Product(y []float32, yStride int, x []float32, rows int, w []uint16, wStride, cols, depth int, ahead *Ahead) {
 	_, _, _ = y[(rows-1)*yStride+cols-1], x[rows*s.PackedLen(depth)-1], w[(cols-1)*wStride+depth-1]
-	s.product[rows-1](y, yStride, x, w, wStride, cols, depth, ahead)
+	s.product[rows-1](y, yStride, x, w, wStride, cols, depth, ahead.at, ahead.pace)
+	ahead.at += uintptr(2*cols*depth) / lineBytes * ahead.pace
 }
 
 // Blend adds p[r, j] * v[j] to y[r] for each j below count, in order.
 // The rows of y and v are dense and have a multiple of MaxLanes channels; count is positive.
-func (s *Set) Blend(y []float32, rows, channels int, p []float32, pStride int, v []uint16, count int) {
+// It prefetches as much of next as it reads of v.
+func (s *Set) Blend(y []float32, rows, channels int, p []float32, pStride int, v []uint16, count int, next []uint16) {
 	_, _, _ = y[rows*channels-1], p[(rows-1)*pStride+count-1], v[count*channels-1]
-	s.blend[rows-1](y, channels, p, pStride, v, count)
+	s.blend[rows-1](y, channels, p, pStride, v, count, Prefetch(next, 1).at)
 }

@@ -1,0 +1,236 @@
+package main
+
+import (
+	"math"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// Predicates of VCMPPS.
+const (
+	unordered = U8(0x03)
+	less      = U8(0x11)
+	atLeast   = U8(0x1d)
+)
+
+func rowKernels() {
+	kernel("pack", "(dst []float32, stride int, src []uint16)", pack)
+	kernel("widen", "(dst []float32, src []uint16)", widen)
+	kernel("narrow", "(dst []uint16, src []float32)", narrow)
+	kernel("scale", "(x []float32, factor float32)", scale)
+	kernel("addScaled", "(dst, src []float32, factor float32)", addScaled)
+	kernel("multiply", "(dst, src []float32)", multiply)
+	kernel("rotate", "(a, b, cos, sin []float32)", rotate)
+	kernel("swiGLU", "(gate, up []float32)", swiGLU)
+	kernel("exp", "(dst, src []float32, shift, factor float32) float32", exp)
+	kernel("sumSquares", "(x []float32) float32", sumSquares)
+	kernel("max", "(x []float32) float32", largest)
+	kernel("find", "(x []float32, least float32) int", find)
+}
+
+// cursor walks slice parameters in step.
+type cursor struct{ index reg.Register }
+
+func newCursor() cursor {
+	index := GP64()
+	XORQ(index, index)
+	return cursor{index}
+}
+
+// floats and halves return the current element of a slice of float32 or BF16.
+func (c cursor) floats(slice string) Mem { return Mem{Base: base(slice), Index: c.index, Scale: 4} }
+func (c cursor) halves(slice string) Mem { return Mem{Base: base(slice), Index: c.index, Scale: 2} }
+
+// each runs body for every step elements of a slice. Body may jump to "done".
+func (c cursor) each(slice string, step int, body func()) {
+	n := length(slice)
+	Label("next")
+	CMPQ(c.index, n)
+	JGE(LabelRef("done"))
+	body()
+	ADDQ(U8(step), c.index)
+	JMP(LabelRef("next"))
+	Label("done")
+}
+
+func pack() {
+	c := newCursor()
+	dst, dstStride, src := base("dst"), stride("stride", 4), c.halves("src")
+	c.each("src", 2*lanes, func() {
+		evens, odds := YMM(), load(src)
+		VPSLLD(U8(16), odds, evens)
+		VPAND(bits(0xffff0000), odds, odds)
+		VMOVUPS(evens, at(dst, 0))
+		VMOVUPS(odds, at(dst, vectorBytes))
+		ADDQ(dstStride, dst)
+	})
+}
+
+func widen() {
+	c := newCursor()
+	dst, src, fetch := c.floats("dst"), c.halves("src"), widener()
+	c.each("src", lanes, func() { VMOVUPS(fetch(src), dst) })
+}
+
+func narrow() {
+	c := newCursor()
+	dst, src := c.halves("dst"), c.floats("src")
+	c.each("src", lanes, func() {
+		x, rounded, quiet, isNaN, upper := load(src), YMM(), YMM(), YMM(), XMM()
+		VPSRLD(U8(16), x, rounded)
+		VPAND(bits(1), rounded, rounded)
+		VPADDD(bits(0x7fff), rounded, rounded)
+		VPADDD(x, rounded, rounded)
+		VPOR(bits(0x400000), x, quiet)
+		VCMPPS(unordered, x, x, isNaN)
+		VBLENDVPS(isNaN, quiet, rounded, rounded)
+		VPSRLD(U8(16), rounded, rounded)
+		VEXTRACTI128(U8(1), rounded, upper)
+		VPACKUSDW(upper, rounded.AsX(), upper)
+		VMOVDQU(upper, dst)
+	})
+}
+
+func scale() {
+	c := newCursor()
+	x, factor := c.floats("x"), splat("factor")
+	c.each("x", lanes, func() { VMOVUPS(times(factor, x), x) })
+}
+
+func addScaled() {
+	c := newCursor()
+	dst, src, factor := c.floats("dst"), c.floats("src"), splat("factor")
+	c.each("src", lanes, func() {
+		sum := load(dst)
+		VFMADD231PS(src, factor, sum)
+		VMOVUPS(sum, dst)
+	})
+}
+
+func multiply() {
+	c := newCursor()
+	dst, src := c.floats("dst"), c.floats("src")
+	c.each("src", lanes, func() { VMOVUPS(times(load(dst), src), dst) })
+}
+
+func rotate() {
+	c := newCursor()
+	a, b, cos, sin := c.floats("a"), c.floats("b"), c.floats("cos"), c.floats("sin")
+	c.each("a", lanes, func() {
+		x, y := load(a), load(b)
+		newX, newY := times(x, cos), times(y, cos)
+		VFNMADD231PS(sin, y, newX)
+		VFMADD231PS(sin, x, newY)
+		VMOVUPS(newX, a)
+		VMOVUPS(newY, b)
+	})
+}
+
+// swiGLU works from e = exp(-|gate|), which cannot overflow. The sigmoid is 1/(1+e), or e/(1+e) if gate is negative.
+func swiGLU() {
+	c := newCursor()
+	gate, up, one := c.floats("gate"), c.floats("up"), load(float(1))
+	c.each("gate", lanes, func() {
+		g, negative, sigmoid := load(gate), YMM(), YMM()
+		VORPS(bits(1<<31), g, negative)
+		e := exponential(negative)
+		VBLENDVPS(g, e, one, sigmoid)
+		VADDPS(one, e, e)
+		VDIVPS(e, sigmoid, sigmoid)
+		VMOVUPS(times(times(g, sigmoid), up), gate)
+	})
+}
+
+func exp() {
+	c := newCursor()
+	dst, src, shift, factor, sum := c.floats("dst"), c.floats("src"), splat("shift"), splat("factor"), zero()
+	c.each("src", lanes, func() {
+		x := load(src)
+		VSUBPS(shift, x, x)
+		e := exponential(times(x, factor))
+		VMOVUPS(e, dst)
+		VADDPS(e, sum, sum)
+	})
+	returnFolded(sum, VADDPS)
+}
+
+// exponential returns exp(x) for x ≤ 0, as 2ⁿ exp(r) with |r| ≤ ln(2)/2. Over that range, Taylor's series to
+// the seventh power is within a tenth of a unit in the last place.
+func exponential(x vector) vector {
+	const (
+		ln2High = 0.693359375 // has few enough bits that n times it is exact
+		// Adding this rounds to an integer, and leaves it in the low bits with the exponent's bias.
+		rounder = 3<<22 + 127
+	)
+	power, n, underflow := load(float(rounder)), YMM(), YMM()
+	VCMPPS(less, float(-126*math.Ln2), x, underflow)
+	VFMADD231PS(float(math.Log2E), x, power)
+	VSUBPS(float(rounder), power, n)
+	VPSLLD(U8(23), power, power)
+	VFNMADD231PS(float(ln2High), n, x)
+	VFNMADD231PS(float(math.Ln2-ln2High), n, x)
+
+	series := load(float(1.0 / 5040))
+	for _, factorial := range []float32{720, 120, 24, 6, 2, 1, 1} {
+		VFMADD213PS(float(1/factorial), x, series)
+	}
+	VMULPS(power, series, series)
+	VANDNPS(series, underflow, series)
+	return series
+}
+
+func sumSquares() {
+	c := newCursor()
+	x, sum := c.floats("x"), zero()
+	c.each("x", lanes, func() {
+		v := load(x)
+		VFMADD231PS(v, v, sum)
+	})
+	returnFolded(sum, VADDPS)
+}
+
+func largest() {
+	c := newCursor()
+	x, most := c.floats("x"), load(float(float32(math.Inf(-1))))
+	// If either operand is NaN, VMAXPS gives its first.
+	c.each("x", lanes, func() { VMAXPS(most, load(x), most) })
+	returnFolded(most, VMAXPS)
+}
+
+func find() {
+	c := newCursor()
+	x, least, hits := c.floats("x"), splat("least"), GP64()
+	MOVQ(U32(1), hits) // an empty slice ends at lane 0
+	c.each("x", lanes, func() {
+		v := load(x)
+		VCMPPS(atLeast, least, v, v)
+		VMOVMSKPS(v, hits.As32())
+		TESTQ(hits, hits)
+		JNZ(LabelRef("done"))
+		INCQ(hits) // and so does one without a hit
+	})
+	BSFQ(hits, hits)
+	ADDQ(hits, c.index)
+	Store(c.index, ReturnIndex(0))
+}
+
+func times(a vector, b Op) vector {
+	v := YMM()
+	VMULPS(b, a, v)
+	return v
+}
+
+// returnFolded combines a vector's lanes into the function's result.
+func returnFolded(v vector, combine func(...Op)) {
+	x, other := v.AsX(), XMM()
+	VEXTRACTF128(U8(1), v, other)
+	combine(other, x, x)
+	VMOVHLPS(x, x, other)
+	combine(other, x, x)
+	VMOVSHDUP(x, other)
+	combine(other, x, x)
+	VZEROUPPER() // Store is an SSE instruction
+	Store(x, ReturnIndex(0))
+}
