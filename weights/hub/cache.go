@@ -1,0 +1,213 @@
+package hub
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// cache is one model's part of huggingface_hub's cache:
+//
+//	models--OWNER--MODEL/refs/main              a commit
+//	models--OWNER--MODEL/trees/COMMIT.json      the listing of that commit
+//	models--OWNER--MODEL/snapshots/COMMIT/FILE  a link to a blob
+//	models--OWNER--MODEL/blobs/HASH             a file's content; HASH.incomplete while it arrives
+//	.locks/models--OWNER--MODEL/HASH.lock       locked by the process that writes that blob
+//
+// Every entry appears by a rename, and refs/main comes last.
+type cache struct {
+	root string
+	name string
+}
+
+// storedListing is the content of trees/COMMIT.json.
+type storedListing struct {
+	Version int     `json:"format_version"`
+	Files   listing `json:"files"`
+}
+
+const listingVersion = 1
+
+// Modes leave the choice to the umask, so that a group can share a cache.
+const (
+	folderMode = 0o777
+	fileMode   = 0o666
+)
+
+func (c cache) folder() string { return "models--" + strings.ReplaceAll(c.name, "/", "--") }
+
+func (c cache) path(parts ...string) string {
+	return filepath.Join(c.root, c.folder(), filepath.Join(parts...))
+}
+
+func (c cache) snapshot(commit string) string { return c.path("snapshots", commit) }
+func (c cache) blob(f file) string            { return c.path("blobs", f.digest()) }
+func (c cache) partial(f file) string         { return c.blob(f) + ".incomplete" }
+
+// state says how far a cached snapshot can be trusted.
+type state int
+
+const (
+	incomplete state = iota
+	plausible        // it has a config and weights, and no listing says whether other files are missing
+	complete
+)
+
+// lookUp judges the snapshot of the main branch. It writes nothing, so the cache may be read-only.
+func (c cache) lookUp(skipWeights bool) (commit string, s state) {
+	ref, _ := os.ReadFile(c.path("refs", "main"))
+	commit = strings.TrimSpace(string(ref))
+	if !sha1Pattern.MatchString(commit) {
+		return "", incomplete
+	}
+	dir := c.snapshot(commit)
+	absent := func(name string) bool { return sizeOf(filepath.Join(dir, name)) < 0 }
+	if absent(configName) {
+		return commit, incomplete
+	}
+
+	var stored storedListing
+	text, _ := os.ReadFile(c.path("trees", commit+".json"))
+	if json.Unmarshal(text, &stored) == nil && stored.Version == listingVersion {
+		if needed, err := stored.Files.needed(dir, skipWeights); err == nil && len(c.missing(commit, needed)) == 0 {
+			return commit, complete
+		}
+	}
+	if !skipWeights {
+		weights, err := weightFiles(dir, !absent(singleName))
+		if err != nil || slices.ContainsFunc(weights, absent) {
+			return commit, incomplete
+		}
+	}
+	return commit, plausible
+}
+
+// missing returns the files that a snapshot lacks, or has at the wrong size.
+func (c cache) missing(commit string, files []file) []file {
+	return slices.DeleteFunc(slices.Clone(files), func(f file) bool { return c.holds(commit, f) })
+}
+
+func (c cache) holds(commit string, f file) bool {
+	return sizeOf(filepath.Join(c.snapshot(commit), f.name)) == f.Size
+}
+
+// sizeOf follows links, and returns -1 if there is no regular file.
+func sizeOf(path string) int64 {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return -1
+	}
+	return info.Size()
+}
+
+// checkSpace refuses a download that cannot fit, before it fills the disk.
+func (c cache) checkSpace(files []file) error {
+	need := totalSize(files)
+	for _, f := range files {
+		need -= min(f.Size, max(0, sizeOf(c.partial(f)), sizeOf(c.blob(f))))
+	}
+	var disk unix.Statfs_t
+	known := unix.Statfs(c.path(), &disk) == nil && disk.Blocks > 0 // some network mounts report no size
+	if free := int64(disk.Bavail * uint64(disk.Bsize)); known && free >= 0 && need > free {
+		return fmt.Errorf("it needs another %s, and %s has %s free; make room, or set HF_HOME to a larger disk",
+			formatSize(need), c.root, formatSize(free))
+	}
+	return nil
+}
+
+// link makes a blob appear in a snapshot. Where the file system has no links, the blob moves there.
+func (c cache) link(commit string, f file) error {
+	path := filepath.Join(c.snapshot(commit), f.name)
+	target, err := filepath.Rel(filepath.Dir(path), c.blob(f))
+	if err != nil {
+		return err
+	}
+	return replace(path, func(temp string) error {
+		err := os.Symlink(target, temp)
+		if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EPERM) {
+			return os.Rename(c.blob(f), temp)
+		}
+		return err
+	})
+}
+
+// publish records that commit is the main branch, and what it holds.
+func (c cache) publish(commit string, files listing) error {
+	text, err := json.MarshalIndent(storedListing{Version: listingVersion, Files: files}, "", " ")
+	if err != nil {
+		return err
+	}
+	write := func(path string, text []byte) error {
+		return replace(path, func(temp string) error { return os.WriteFile(temp, text, fileMode) })
+	}
+	if err := write(c.path("trees", commit+".json"), text); err != nil {
+		return err
+	}
+	return write(c.path("refs", "main"), []byte(commit))
+}
+
+// replace has create make a file beside path, and renames it over path.
+func replace(path string, create func(temp string) error) error {
+	if err := os.MkdirAll(filepath.Dir(path), folderMode); err != nil {
+		return err
+	}
+	temp := filepath.Join(filepath.Dir(path), "."+rand.Text())
+	err := create(temp)
+	if err == nil {
+		err = os.Rename(temp, path)
+	}
+	if err != nil {
+		_ = os.Remove(temp) // it may never have been made
+	}
+	return err
+}
+
+// lock returns once this process alone may write f's blob. It calls waiting, once, if another has the lock.
+// Closing the result unlocks, and so does the death of the process.
+func (c cache) lock(ctx context.Context, f file, waiting func()) (*os.File, error) {
+	path := filepath.Join(c.root, ".locks", c.folder(), f.digest()+".lock")
+	if err := os.MkdirAll(filepath.Dir(path), folderMode); err != nil {
+		return nil, fmt.Errorf("%w; set HF_HOME to a folder that you can write to", err)
+	}
+	for first := true; ; first = false {
+		if lock, err := tryLock(path); lock != nil || err != nil {
+			return lock, err
+		}
+		if first {
+			waiting()
+		}
+		if err := sleep(ctx, 50*time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// tryLock returns no file and no error if the lock is taken.
+func tryLock(path string) (*os.File, error) {
+	lock, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, fileMode)
+	if err != nil {
+		return nil, err
+	}
+	err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if err == nil {
+		// Python's filelock may delete the file as it unlocks, and a lock on a deleted file excludes nobody.
+		held, _ := lock.Stat()
+		if current, _ := os.Stat(path); os.SameFile(held, current) {
+			return lock, nil
+		}
+	}
+	lock.Close()
+	if err != nil && !errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, fmt.Errorf("locking %s: %w; set HF_HOME to a file system that has flock", path, err)
+	}
+	return nil, nil
+}

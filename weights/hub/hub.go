@@ -1,0 +1,156 @@
+// Package hub downloads models from the Hugging Face Hub, into the cache that huggingface_hub uses.
+//
+// It reads these variables as huggingface_hub does:
+//
+//	HF_HOME                  holds the cache and the token; by default ~/.cache/huggingface
+//	HF_HUB_CACHE             the cache; by default $HF_HOME/hub
+//	HF_TOKEN                 an access token, which is sent to the endpoint and to no other host
+//	HF_TOKEN_PATH            the file to read when HF_TOKEN is not set; by default $HF_HOME/token
+//	HF_ENDPOINT              a mirror to use in place of https://huggingface.co
+//	HF_HUB_OFFLINE           1 forbids the network
+//	HF_HUB_DOWNLOAD_TIMEOUT  the seconds of silence after which a request is given up; by default 30
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// ErrUnreachable is wrapped by Fetch's error when, try after try, the hub was silent, cut the connection or said
+// that it is overloaded. A refusal, an unknown name and a corrupt file are other errors.
+var ErrUnreachable = errors.New("the hub does not answer")
+
+// Options adjust Fetch. The zero value fetches a whole model in silence.
+type Options struct {
+	// Progress gets a bar if it is a terminal, and otherwise a line now and then. A cached model writes nothing.
+	Progress io.Writer
+	// SkipWeights fetches only the configs, the tokenizer and the chat template.
+	SkipWeights bool
+}
+
+// parallelFiles is the number of files that are downloaded at once.
+const parallelFiles = 4
+
+// Fetch returns the folder that holds a model. A folder that exists is returned as it is; anything else is taken
+// for a name on the hub, such as "Qwen/Qwen3-30B-A3B".
+//
+// A model in the cache is used without a request, even if the hub has a newer revision. Otherwise Fetch downloads
+// the files that shunt reads from the main branch. A file appears in the folder only once it has matched its hash,
+// an interrupted download resumes, and any number of processes may fetch the same model at once.
+func Fetch(ctx context.Context, nameOrFolder string, opts Options) (dir string, err error) {
+	info, err := os.Stat(nameOrFolder)
+	switch {
+	case err == nil && info.IsDir():
+		return nameOrFolder, nil
+	case err == nil:
+		return "", fmt.Errorf("%q is a file; give the folder that holds the model's config.json", nameOrFolder)
+	case !validName(nameOrFolder) && errors.Is(err, fs.ErrNotExist):
+		return "", fmt.Errorf("%q is neither a folder nor a name on the hub, which has the form owner/model",
+			nameOrFolder)
+	case !validName(nameOrFolder):
+		return "", err
+	}
+	s, err := readSettings()
+	if err != nil {
+		return "", err
+	}
+	if dir, err = fetch(ctx, s, nameOrFolder, opts); err != nil {
+		return "", fmt.Errorf("fetching %s: %w", nameOrFolder, err)
+	}
+	return dir, nil
+}
+
+var namePattern = regexp.MustCompile(`^(\w([\w.-]{0,94}\w)?/)?\w([\w.-]{0,94}\w)?$`)
+
+func validName(name string) bool {
+	return namePattern.MatchString(name) && !strings.Contains(name, "--") && !strings.Contains(name, "..")
+}
+
+func fetch(ctx context.Context, s settings, name string, opts Options) (string, error) {
+	c := cache{root: s.cache, name: name}
+	commit, state := c.lookUp(opts.SkipWeights)
+	switch {
+	case state == complete, state == plausible && s.offline:
+		return c.snapshot(commit), nil
+	case s.offline:
+		return "", fmt.Errorf("%s does not hold all of its files, and HF_HUB_OFFLINE forbids a download", c.root)
+	case state == plausible:
+		s.attempts = 1
+	}
+
+	p := &progress{out: opts.Progress, interval: s.reportEvery}
+	hub, err := newClient(s, name, p)
+	if err != nil {
+		return "", err
+	}
+	defer hub.close()
+	d := &download{hub: hub, cache: c, commit: commit, progress: p}
+	if state == plausible {
+		// Only the hub knows whether this revision has more small files. If it cannot say, the model still starts.
+		if err := d.run(ctx, opts.SkipWeights); err != nil && ctx.Err() == nil {
+			p.note("Using the cached %s as it is: %v", name, err)
+		}
+		return c.snapshot(commit), ctx.Err()
+	}
+	if d.commit, err = hub.mainCommit(ctx); err != nil {
+		return "", err
+	}
+	return c.snapshot(d.commit), d.run(ctx, opts.SkipWeights)
+}
+
+// download brings one revision of a model into the cache.
+type download struct {
+	hub      *client
+	cache    cache
+	commit   string
+	progress *progress
+}
+
+func (d *download) run(ctx context.Context, skipWeights bool) error {
+	files, err := d.hub.list(ctx, d.commit)
+	if err != nil {
+		return err
+	}
+	first, err := files.leading(skipWeights)
+	if err != nil {
+		return err
+	}
+	for _, f := range first {
+		if err := d.place(ctx, f); err != nil {
+			return err
+		}
+	}
+	needed, err := files.needed(d.cache.snapshot(d.commit), skipWeights)
+	if err != nil {
+		return err
+	}
+	if err := d.placeAll(ctx, d.cache.missing(d.commit, needed)); err != nil {
+		return err
+	}
+	return d.cache.publish(d.commit, files)
+}
+
+func (d *download) placeAll(ctx context.Context, files []file) (err error) {
+	if len(files) == 0 {
+		return nil
+	}
+	if err := d.cache.checkSpace(files); err != nil {
+		return err
+	}
+	stop := d.progress.start(d.cache.name, totalSize(files))
+	defer func() { stop(err == nil) }()
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelFiles)
+	for _, f := range files {
+		group.Go(func() error { return d.place(ctx, f) })
+	}
+	return group.Wait()
+}

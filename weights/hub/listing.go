@@ -1,0 +1,169 @@
+package hub
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+)
+
+const (
+	configName = "config.json"
+	singleName = "model.safetensors"
+	indexName  = "model.safetensors.index.json"
+)
+
+// smallFiles are what shunt reads besides the weights. A model need not have them all.
+var smallFiles = []string{
+	configName,
+	"generation_config.json",
+	"tokenizer.json",
+	"tokenizer_config.json",
+	"special_tokens_map.json",
+	"chat_template.jinja",
+	"chat_template.json",
+}
+
+// Commits and hashes become the names of files.
+var (
+	sha1Pattern   = regexp.MustCompile(`^[0-9a-f]{40}$`)
+	sha256Pattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
+)
+
+// file describes a file on the hub. Its JSON is that of huggingface_hub's cached listings.
+type file struct {
+	name    string
+	Size    int64  `json:"size"`
+	GitHash string `json:"blob_id"`
+	LFSHash string `json:"lfs_sha256,omitempty"`
+	LFSSize int64  `json:"lfs_size,omitempty"`
+	XetHash string `json:"xet_hash,omitempty"`
+}
+
+// digest is the hash of the file's content, and the name of its blob in the cache.
+func (f file) digest() string { return cmp.Or(f.LFSHash, f.GitHash) }
+
+// newHash returns the hash whose sum, after the content, is digest.
+func (f file) newHash() hash.Hash {
+	if f.LFSHash != "" {
+		return sha256.New()
+	}
+	h := sha1.New()
+	fmt.Fprintf(h, "blob %d\x00", f.Size)
+	return h
+}
+
+func (f file) check() error {
+	if f.Size < 0 || !sha256Pattern.MatchString(f.LFSHash) && (f.LFSHash != "" || !sha1Pattern.MatchString(f.GitHash)) {
+		return fmt.Errorf("the hub lists %q with no usable size and hash (%d, %.70q)", f.name, f.Size, f.digest())
+	}
+	return nil
+}
+
+func totalSize(files []file) (size int64) {
+	for _, f := range files {
+		size += f.Size
+	}
+	return size
+}
+
+// listing holds every file of one revision, by name.
+type listing map[string]file
+
+// pick returns those of the named files that exist.
+func (l listing) pick(names ...string) ([]file, error) {
+	var files []file
+	for _, name := range names {
+		if f, ok := l[name]; ok {
+			f.name = name
+			if err := f.check(); err != nil {
+				return nil, err
+			}
+			files = append(files, f)
+		}
+	}
+	return files, nil
+}
+
+func (l listing) has(name string) bool {
+	_, ok := l[name]
+	return ok
+}
+
+// leading returns the files to fetch before all others: the config, which shows whether the hub grants access, and
+// the index, which names the shards. It refuses a model that shunt could not load.
+func (l listing) leading(skipWeights bool) ([]file, error) {
+	switch {
+	case !skipWeights && !l.has(singleName) && !l.has(indexName):
+		return nil, l.explainNoWeights()
+	case !l.has(configName):
+		return nil, errors.New("it has no " + configName + ", so it is not a model in transformers' layout")
+	case skipWeights || l.has(singleName):
+		return l.pick(configName)
+	}
+	return l.pick(configName, indexName)
+}
+
+func (l listing) explainNoWeights() error {
+	kinds := map[string]bool{}
+	for name := range l {
+		kinds[path.Ext(name)] = true
+	}
+	switch {
+	case kinds[".gguf"]:
+		return errors.New("its weights are GGUF; shunt reads safetensors, so name the model that they were made from")
+	case kinds[".bin"] && !kinds[".safetensors"]:
+		return errors.New("its weights are PyTorch pickles; shunt reads safetensors, " +
+			"so load the model in transformers and write it with save_pretrained")
+	}
+	return fmt.Errorf("it has neither %s nor %s", singleName, indexName)
+}
+
+// needed returns all the files that shunt reads. The leading ones must be in dir.
+func (l listing) needed(dir string, skipWeights bool) ([]file, error) {
+	if skipWeights {
+		return l.pick(smallFiles...)
+	}
+	weights, err := weightFiles(dir, l.has(singleName))
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range weights {
+		if !l.has(name) {
+			return nil, fmt.Errorf("%s names the shard %q, which the hub does not list", indexName, name)
+		}
+	}
+	return l.pick(slices.Concat(smallFiles, weights)...)
+}
+
+// weightFiles returns the names of the single file of weights, or else of the index in dir and its shards.
+func weightFiles(dir string, single bool) ([]string, error) {
+	if single {
+		return []string{singleName}, nil
+	}
+	text, err := os.ReadFile(filepath.Join(dir, indexName))
+	if err != nil {
+		return nil, err
+	}
+	var index struct {
+		WeightMap map[string]string `json:"weight_map"`
+	}
+	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &index); err != nil {
+		return nil, fmt.Errorf("%s is not a valid index: %w", indexName, err)
+	}
+	shards := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
+	if len(shards) == 0 {
+		return nil, fmt.Errorf("%s lists no tensor under \"weight_map\"", indexName)
+	}
+	return append(shards, indexName), nil
+}
