@@ -220,3 +220,21 @@ func TestSample(t *testing.T) {
 	expectInts(t, op.Last, 1, 7, 0)
 	expectInts(t, op.Seen.At(0), 4, 3, 0)
 }
+
+func TestSampleMasks(t *testing.T) {
+	const vocab = 34
+	logits := make([]float64, 3*vocab)
+	logits[0], logits[2*vocab+5] = 9, 9
+	draws := []ops.Draw{{Seat: 1, Given: -1, Top: 1, Masked: true}, {Seat: 0, Given: -1, Masked: true}, {Seat: 2, Given: -1}}
+	drawn := make([]ops.Drawn, 3)
+	op := ops.Sample{
+		Rows: count(3), Logits: f32(logits, 3, vocab), Draws: view(ops.U8, draws, 3, ops.DrawSize), Last: i32(7, 7, 7),
+		Masks: view(ops.I32, []int32{0, 1 << 2, 0, 1 << 1, 0, 0}, 3, 2), // seat 0 allows only a token past the vocabulary
+		Out:   view(ops.U8, drawn, 3, ops.DrawnSize),
+	}
+	run(t, op)
+	expectInts(t, op.Last, 0, 33, 5)
+	if drawn[0].TopTokens[0] != 0 || drawn[1].Token != ops.Broken {
+		t.Errorf("got %v, want logprobs from before the mask, then a broken row", drawn[:2])
+	}
+}

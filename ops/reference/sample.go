@@ -44,6 +44,14 @@ func adjusted(op ops.Sample, d ops.Draw, logits []float64) []float64 {
 			logits[token] += bias
 		}
 	}
+	if d.Masked {
+		mask := ints(op.Masks.At(int(d.Seat)))
+		for token := range logits {
+			if mask[token/32]>>(token%32)&1 == 0 {
+				logits[token] = math.Inf(-1)
+			}
+		}
+	}
 	if !d.Penalized {
 		return logits
 	}
