@@ -1,0 +1,237 @@
+package batch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/shunt/shunt/openai"
+)
+
+// A slow request holds up the writing of those after it, but not their running, until one of these is reached.
+const (
+	maxPending      = 16384
+	maxPendingBytes = 64 << 20
+)
+
+const (
+	unitBytes  = 1 << 20 // results are written once this much has gathered, if not sooner
+	retryAfter = 20 * time.Millisecond
+)
+
+// outcome is an item's result line, or why the run cannot go on.
+type outcome struct {
+	line   []byte
+	failed bool
+	err    error
+}
+
+// run is a pipeline: read admits items in order, each is answered in a goroutine of its own, and write takes
+// their outcomes in the order of admission.
+type run struct {
+	*Job
+	service *openai.Service
+
+	pending chan chan outcome // admitted and not yet written
+	running chan struct{}     // a place for each item that is being answered
+	held    atomic.Int64      // the bytes of pending's requests and results
+	freed   chan struct{}     // held has fallen
+}
+
+// Run answers the requests that have no result yet. It returns nil once every request has its result line, even if
+// those are errors. Whatever else ends it, the output holds a prefix of the results, and a new Job carries on.
+// It may be called once.
+func (j *Job) Run(ctx context.Context, service *openai.Service) error {
+	if err := j.out.trim(); err != nil {
+		return err
+	}
+	r := &run{
+		Job: j, service: service,
+		pending: make(chan chan outcome, maxPending),
+		running: make(chan struct{}, 2*service.Limits().MaxNumSeqs), // the engine never waits for its next request
+		freed:   make(chan struct{}, 1),
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer cancel()
+
+	// Nothing can interrupt a read from a pipe, so that goroutine alone is not waited for.
+	items := make(chan *item)
+	var readErr error
+	go func() {
+		defer close(items)
+		readErr = r.read(ctx, items)
+	}()
+	wg.Go(func() { r.admit(ctx, items, &wg) })
+	if err := r.write(ctx); err != nil {
+		return err
+	}
+	return readErr
+}
+
+func (r *run) read(ctx context.Context, items chan<- *item) error {
+	defer r.src.scanner.release()
+	for {
+		it, err := r.src.next()
+		if errors.Is(err, io.EOF) {
+			r.total.Store(int64(r.src.count))
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if !send(ctx, items, it) {
+			return ctx.Err()
+		}
+	}
+}
+
+// admit closes pending only after the last item, so that a cancelled run is never taken for a finished one.
+func (r *run) admit(ctx context.Context, items <-chan *item, wg *sync.WaitGroup) {
+	for {
+		for r.held.Load() > maxPendingBytes {
+			select {
+			case <-r.freed:
+			case <-ctx.Done():
+				return
+			}
+		}
+		var it *item
+		select {
+		case it = <-items:
+		case <-ctx.Done():
+			return
+		}
+		if it == nil {
+			close(r.pending)
+			return
+		}
+		slot := make(chan outcome, 1)
+		if !send(ctx, r.running, struct{}{}) || !send(ctx, r.pending, slot) {
+			return
+		}
+		r.held.Add(int64(len(it.request.Body)))
+		wg.Go(func() {
+			o := r.answer(ctx, it)
+			r.hold(len(o.line) - len(it.request.Body))
+			slot <- o
+			<-r.running
+		})
+	}
+}
+
+func (r *run) hold(bytes int) {
+	r.held.Add(int64(bytes))
+	select {
+	case r.freed <- struct{}{}:
+	default:
+	}
+}
+
+func send[T any](ctx context.Context, c chan<- T, v T) bool {
+	select {
+	case c <- v:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (r *run) answer(ctx context.Context, it *item) outcome {
+	var body any
+	status := http.StatusOK
+	if it.fault == nil {
+		var err error
+		if body, err = r.collect(ctx, it.request); err != nil {
+			e := openai.AsError(err)
+			if ctx.Err() != nil || e.Status == http.StatusServiceUnavailable {
+				return outcome{err: cmp.Or(ctx.Err(), err)} // not this request's doing: the next run tries it again
+			}
+			it.fail(cmp.Or(e.Code, "invalid_request"), "%s", e.Message)
+			status, body = e.Status, e
+		}
+	}
+	r.answered.Add(1)
+	line, err := it.resultLine(status, body)
+	return outcome{line, it.fault != nil, err}
+}
+
+// collect waits out a full queue, which our own requests filled.
+func (r *run) collect(ctx context.Context, request openai.Request) (any, error) {
+	request.Observe = func(p openai.Progress) { r.outputTokens.Add(int64(p.Tokens)) }
+	for {
+		reply, err := r.service.Start(ctx, request)
+		if err == nil {
+			body, err := reply.Collect()
+			r.promptTokens.Add(int64(reply.Usage().PromptTokens))
+			return body, err
+		}
+		if openai.AsError(err).Status != http.StatusTooManyRequests {
+			return nil, err
+		}
+		select {
+		case <-time.After(retryAfter):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// write returns nil only after pending is closed and drained.
+func (r *run) write(ctx context.Context) (err error) {
+	var (
+		lines         []byte
+		count, failed int64
+		due           <-chan time.Time // nil while there are no lines
+	)
+	flush := func() error {
+		if count == 0 {
+			return nil
+		}
+		err := r.out.write(lines)
+		if err == nil {
+			r.written.Add(count)
+			r.failed.Add(failed)
+		}
+		lines, count, failed, due = lines[:0], 0, 0, nil
+		return err
+	}
+	defer func() { err = errors.Join(err, flush()) }()
+
+	// Only one of pending and slot is set at a time: we wait for the next item, then for its outcome.
+	pending, slot := r.pending, (chan outcome)(nil)
+	for err == nil {
+		select {
+		case slot = <-pending:
+			if slot == nil {
+				return nil
+			}
+			pending = nil
+		case o := <-slot:
+			if o.err != nil {
+				return o.err
+			}
+			pending, slot = r.pending, nil
+			r.hold(-len(o.line))
+			lines = append(lines, o.line...)
+			if count++; o.failed {
+				failed++
+			}
+			if len(lines) >= unitBytes {
+				err = flush()
+			} else if due == nil {
+				due = time.After(r.out.codec.linger())
+			}
+		case <-due:
+			err = flush()
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return err
+}

@@ -1,0 +1,70 @@
+package openai
+
+import "time"
+
+// envelope is what chat completions and completions have in common: a list of choices, and a stream of such lists.
+type envelope struct {
+	ID      string `json:"id"`
+	Object  string `json:"object"`
+	Created int64  `json:"created"`
+	Model   string `json:"model"`
+	Choices []any  `json:"choices"`
+	Usage   dict   `json:"usage,omitempty"`
+	// PromptTokenIDs is a chat's. A completion has it in each choice.
+	PromptTokenIDs []int32 `json:"prompt_token_ids,omitempty"`
+
+	withUsage bool // a stream ends with its usage
+	withIDs   bool
+}
+
+// outcome is the fields that end a choice of either endpoint.
+type outcome struct {
+	FinishReason *string `json:"finish_reason"`
+	StopReason   any     `json:"stop_reason,omitempty"`
+	TokenIDs     []int32 `json:"token_ids,omitzero"`
+}
+
+func (s *Service) readEnvelope(body object, idPrefix, object string) envelope {
+	return envelope{
+		ID: newID(idPrefix), Object: object, Created: time.Now().Unix(), Model: s.model.Name,
+		withUsage: body.get("stream_options").object().get("include_usage").flag(false),
+		withIDs:   body.get("return_token_ids").flag(s.model.tokenizer == nil), // with no text, ids are all there is
+	}
+}
+
+func (e envelope) outcome(d delta) outcome {
+	o := outcome{FinishReason: orNull(string(d.finish)), StopReason: d.stop}
+	if e.withIDs {
+		o.TokenIDs = make([]int32, len(d.tokens))
+		for i, t := range d.tokens {
+			o.TokenIDs[i] = t.ID
+		}
+	}
+	return o
+}
+
+func (e envelope) chunk(choice any) []Event {
+	e.Choices = []any{choice}
+	return []Event{{Data: encode(e)}}
+}
+
+var done = Event{Data: []byte("[DONE]")}
+
+func (e envelope) end(u Usage) []Event {
+	if !e.withUsage {
+		return []Event{done}
+	}
+	return []Event{{Data: encode(e.total([]any{}, u))}, done}
+}
+
+func (envelope) fail(e *Error) []Event { return []Event{{Data: encode(e)}, done} }
+
+func (e envelope) total(choices []any, u Usage) envelope {
+	e.Choices = choices
+	e.Usage = dict{
+		"prompt_tokens": u.PromptTokens, "completion_tokens": u.OutputTokens, "total_tokens": u.PromptTokens + u.OutputTokens,
+		"prompt_tokens_details":     dict{"cached_tokens": u.CachedTokens},
+		"completion_tokens_details": dict{"reasoning_tokens": u.ReasoningTokens},
+	}
+	return e
+}

@@ -1,0 +1,87 @@
+package openai
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/shunt/shunt/engine"
+)
+
+// statusClientLeft is nginx's code for a request that its client gave up. It shows in logs and metrics only.
+const statusClientLeft = 499
+
+// codeTooLong is the code by which agents know to shorten their history.
+const codeTooLong = "context_length_exceeded"
+
+// Error is a failed request. As JSON it is the body that OpenAI sends for one.
+type Error struct {
+	Status  int // the HTTP status
+	Message string
+	Param   string // the field at fault, if there is one
+	Code    string // a stable name for the cause, if it has one
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// MarshalJSON implements json.Marshaler.
+func (e *Error) MarshalJSON() ([]byte, error) {
+	kind := "invalid_request_error"
+	switch {
+	case e.Status == http.StatusTooManyRequests:
+		kind = "rate_limit_error"
+	case e.Status >= http.StatusInternalServerError:
+		kind = "server_error"
+	}
+	return json.Marshal(dict{
+		"error": dict{"message": e.Message, "type": kind, "param": orNull(e.Param), "code": orNull(e.Code)},
+	})
+}
+
+// AsError gives any error of this package or of the engine its place in the API.
+// What it does not recognise is taken for the engine's failure, which has status 503.
+func AsError(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	if e, ok := errors.AsType[*engine.RequestError](err); ok {
+		return invalid(e.Param, "%s", e.Reason)
+	}
+	if errors.Is(err, engine.ErrQueueFull) {
+		return &Error{Status: http.StatusTooManyRequests, Message: "the queue is full; try again shortly", Code: "queue_full"}
+	}
+	if errors.Is(err, context.Canceled) {
+		return &Error{Status: statusClientLeft, Message: "the request was cancelled", Code: "cancelled"}
+	}
+	return &Error{Status: http.StatusServiceUnavailable, Message: "the engine stopped: " + err.Error(), Code: "engine_stopped"}
+}
+
+// invalid refuses a field. The message is a sentence whose subject is param.
+func invalid(param, format string, args ...any) *Error {
+	subject := param
+	if subject == "" {
+		subject = "the body"
+	}
+	return &Error{Status: http.StatusBadRequest, Param: param, Message: subject + " " + fmt.Sprintf(format, args...)}
+}
+
+// contain turns a panic into the failure of the one request that caused it. It must be deferred.
+func contain(err *error) {
+	if p := recover(); p != nil {
+		*err = &Error{Status: http.StatusInternalServerError, Message: fmt.Sprint("internal error: ", p), Code: "internal_error"}
+	}
+}
+
+// dict is a JSON object that is written once and has no shape worth a name.
+type dict = map[string]any
+
+// orNull makes the zero value JSON's null.
+func orNull[T comparable](v T) *T {
+	var zero T
+	if v == zero {
+		return nil
+	}
+	return &v
+}

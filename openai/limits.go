@@ -1,0 +1,35 @@
+package openai
+
+import (
+	"fmt"
+	"net/http"
+)
+
+// MaxBodyBytes is the size of the largest request, after decompression.
+const MaxBodyBytes = 32 << 20
+
+// The other limits on a request. docs/api.md states them all.
+const (
+	maxDepth        = 128     // arrays and objects, one inside another
+	maxMembers      = 1024    // fields of the request, or of an object in it other than a schema
+	maxN            = 128     // choices for one prompt
+	maxChoices      = 2048    // prompts times n
+	maxChoiceTokens = 1 << 25 // the prompts' tokens times n
+	maxMessages     = 32768   // also a message's parts, and the input items of a response
+	maxTools        = 1024    // also the calls in one message
+	maxToolsBytes   = 4 << 20 // the tools together; also a template's other arguments
+	maxSchemaBytes  = 1 << 20 // a schema, a regular expression, or a list of choices
+	maxStops        = 64
+	maxStopBytes    = 1024
+	maxStopTokens   = 1024
+	maxSaltBytes    = 1024
+	maxBiases       = 1 << 18
+	maxTokenIDs     = 1 << 22 // in the prompts together; also their logprobs, and the biases of all choices
+)
+
+// ErrBodyTooLarge refuses a request of more than MaxBodyBytes.
+var ErrBodyTooLarge = &Error{
+	Status:  http.StatusRequestEntityTooLarge,
+	Message: fmt.Sprintf("the body is larger than the limit of %d MiB", MaxBodyBytes>>20),
+	Code:    "request_too_large",
+}

@@ -1,0 +1,211 @@
+package openai
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"time"
+
+	"github.com/shunt/shunt/engine"
+)
+
+// Reply is the answer to a request, as it is being made. Read it from one goroutine, with either Next or Collect.
+type Reply struct {
+	*task
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	deltas   chan delta
+	running  int // the choices whose last delta has not been read
+	usage    Usage
+	finished bool
+	err      error
+}
+
+// Event is a server-sent event.
+type Event struct {
+	Name string // may be empty
+	Data []byte // one line
+}
+
+// Usage counts a reply's tokens. A prompt counts once, however many choices it has.
+type Usage struct {
+	PromptTokens, CachedTokens    int
+	OutputTokens, ReasoningTokens int
+}
+
+// format gives deltas an endpoint's shape. One serves one reply, through either its first three methods or its last.
+type format interface {
+	events(d delta) []Event
+	end(u Usage) []Event
+	fail(e *Error) []Event
+	// whole returns the body of a reply that is not streamed, given the sum of each choice's deltas.
+	whole(choices []delta, u Usage) any
+}
+
+// observer times the output of one choice.
+type observer struct {
+	last    time.Time
+	observe func(Progress)
+}
+
+func (o *observer) saw(d delta) {
+	if o.observe != nil && len(d.tokens) > 0 {
+		now := time.Now()
+		o.observe(Progress{Tokens: len(d.tokens), First: d.first, Waited: now.Sub(o.last)})
+		o.last = now
+	}
+}
+
+// submit starts all of a task's choices, or none.
+func (s *Service) submit(ctx context.Context, t *task, o observer) (*Reply, error) {
+	if err := t.checkSize(); err != nil {
+		return nil, err
+	}
+	for _, p := range t.prompts {
+		if err := s.check(t.request(p, 0)); err != nil {
+			return nil, err
+		}
+	}
+	r := &Reply{task: t, deltas: make(chan delta), running: len(t.prompts) * t.n}
+	r.ctx, r.cancel = context.WithCancelCause(ctx)
+	for i := range r.running {
+		c := newChoice(s.model, t, i)
+		ctx, release := context.WithCancel(r.ctx)
+		stream, err := s.engine.Submit(ctx, t.request(c.prompt, i%t.n))
+		if err != nil {
+			release()
+			r.Close()
+			return nil, err
+		}
+		go func() {
+			if err := r.follow(c, stream, release, o); err != nil {
+				r.cancel(err)
+			}
+		}()
+	}
+	return r, nil
+}
+
+// check asks whether the engine would take a request.
+func (s *Service) check(request engine.Request) error {
+	err := s.limits.Check(request)
+	if err == nil {
+		return nil
+	}
+	e := AsError(err)
+	if e.Param == "prompt" && len(request.Prompt) >= s.limits.MaxModelLen {
+		e.Code = codeTooLong
+	}
+	return e
+}
+
+// follow passes on one choice's output. release gives up its place in the engine.
+func (r *Reply) follow(c *choice, stream engine.Stream, release func(), o observer) (err error) {
+	defer contain(&err)
+	defer release()
+	for finished := false; !finished; {
+		event, err := stream.Next()
+		if err != nil {
+			return err
+		}
+		d := c.advance(event)
+		if finished = d.finish != ""; finished {
+			release()
+		}
+		o.saw(d)
+		select {
+		case r.deltas <- d:
+		case <-r.ctx.Done():
+			return nil
+		}
+	}
+	return nil
+}
+
+// next returns the next delta of any choice.
+func (r *Reply) next() (delta, error) {
+	select {
+	case <-r.ctx.Done():
+		return delta{}, context.Cause(r.ctx)
+	case d := <-r.deltas:
+		if d.first && d.index%r.n == 0 {
+			r.usage.PromptTokens += len(d.prompt)
+			r.usage.CachedTokens += d.cached
+		}
+		r.usage.OutputTokens += len(d.tokens)
+		if d.finish != "" {
+			r.running--
+		}
+		return d, nil
+	}
+}
+
+// Streamed reports whether the request asked for a stream.
+func (r *Reply) Streamed() bool { return r.streamed }
+
+// Next waits for the stream's next events, and returns io.EOF after the last. A failure is told in the stream's
+// last events, as the endpoint's clients expect it, and then by [Reply.Err].
+func (r *Reply) Next() ([]Event, error) {
+	if r.finished {
+		return nil, io.EOF
+	}
+	events, err := r.nextEvents()
+	if err != nil {
+		r.err, events = err, r.format.fail(AsError(err))
+	}
+	if r.finished = err != nil || r.running == 0; r.finished {
+		r.Close()
+	}
+	return events, nil
+}
+
+func (r *Reply) nextEvents() (events []Event, err error) {
+	defer contain(&err)
+	for len(events) == 0 && r.running > 0 {
+		d, err := r.next()
+		if err != nil {
+			return nil, err
+		}
+		events = r.format.events(d)
+	}
+	if r.running == 0 {
+		events = append(events, r.format.end(r.usage)...)
+	}
+	return events, nil
+}
+
+// Err returns what cut the stream short, if anything did.
+func (r *Reply) Err() error { return r.err }
+
+// Collect waits for the whole reply and returns its body, whether or not the request asked for a stream.
+func (r *Reply) Collect() (_ json.RawMessage, err error) {
+	defer contain(&err)
+	defer r.Close()
+	choices := make([]delta, r.running)
+	for r.running > 0 {
+		d, err := r.next()
+		if err != nil {
+			return nil, err
+		}
+		choices[d.index].add(d)
+	}
+	return encode(r.format.whole(choices, r.usage)), nil
+}
+
+// Usage counts what has been read so far.
+func (r *Reply) Usage() Usage { return r.usage }
+
+// Close gives up whatever is still running. It may be called more than once.
+func (r *Reply) Close() { r.cancel(nil) }
+
+// encode returns v as one line of JSON. Nothing that this package builds can fail to encode.
+func encode(v any) json.RawMessage {
+	var b bytes.Buffer
+	enc := json.NewEncoder(&b)
+	enc.SetEscapeHTML(false)
+	if err := enc.Encode(v); err != nil {
+		panic(err)
+	}
+	return bytes.TrimSuffix(b.Bytes(), []byte("\n"))
+}

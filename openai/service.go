@@ -1,0 +1,105 @@
+// Package openai turns requests of OpenAI's API into requests to an engine, and the engine's output into replies.
+// It knows nothing of how a request arrives: the server, the batch command and the terminal chat all go through it.
+//
+//	validate -> template -> tokenize -> engine -> detokenize -> stop strings -> parsers -> reply
+package openai
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"net/http"
+	"time"
+
+	"github.com/shunt/shunt/engine"
+)
+
+// Engine is what a Service needs of an [engine.Engine].
+type Engine interface {
+	Submit(ctx context.Context, request engine.Request) (engine.Stream, error)
+	Limits() engine.Limits
+}
+
+// Service answers requests with one model. It is safe for concurrent use.
+type Service struct {
+	model   *Model
+	engine  Engine
+	limits  engine.Limits
+	started time.Time
+}
+
+// NewService joins a model's text side to the engine that runs its weights.
+func NewService(model *Model, e Engine) *Service {
+	return &Service{model: model, engine: e, limits: e.Limits(), started: time.Now()}
+}
+
+// Limits returns the engine's.
+func (s *Service) Limits() engine.Limits { return s.limits }
+
+// Name is the model's name in replies.
+func (s *Service) Name() string { return s.model.Name }
+
+// Endpoint is the path of a route that generates.
+type Endpoint string
+
+// The endpoints that [Service.Start] takes.
+const (
+	ChatCompletions Endpoint = "/v1/chat/completions"
+	Completions     Endpoint = "/v1/completions"
+	Responses       Endpoint = "/v1/responses"
+)
+
+// Request is a body for an endpoint. Whichever model the body names, the service's own answers.
+type Request struct {
+	Endpoint Endpoint
+	Body     []byte // not used after Start returns
+	// Observe, if set, is told of output as the engine makes it. The choices of one request call it concurrently.
+	Observe func(Progress)
+}
+
+// Progress is some output of one choice.
+type Progress struct {
+	Tokens int
+	First  bool          // these are the choice's first
+	Waited time.Duration // since its previous tokens; for the first, since Start was called
+}
+
+// Start checks a request and hands it to the engine. A request that is refused leaves nothing running.
+// The work goes on until the reply is read to its end or closed, or ctx ends. See [AsError] for the errors.
+func (s *Service) Start(ctx context.Context, request Request) (_ *Reply, err error) {
+	defer contain(&err)
+	began := time.Now()
+	body, err := parseBody(request.Body)
+	if err != nil {
+		return nil, err
+	}
+	var t *task
+	switch request.Endpoint {
+	case ChatCompletions:
+		t = s.readChat(body)
+	case Completions:
+		t = s.readCompletion(body)
+	default:
+		return nil, &Error{Status: http.StatusNotFound, Message: "there is no endpoint " + string(request.Endpoint)}
+	}
+	if err := body.err(); err != nil {
+		return nil, err
+	}
+	return s.submit(ctx, t, observer{began, request.Observe})
+}
+
+// Models returns the body of /v1/models.
+func (s *Service) Models() json.RawMessage {
+	return encode(dict{"object": "list", "data": []json.RawMessage{s.Card()}})
+}
+
+// Card returns the model's entry in [Service.Models].
+func (s *Service) Card() json.RawMessage {
+	return encode(dict{
+		"id": s.model.Name, "object": "model", "created": s.started.Unix(), "owned_by": "shunt",
+		"max_model_len": s.limits.MaxModelLen,
+	})
+}
+
+// newID returns prefix and 130 random bits.
+func newID(prefix string) string { return prefix + rand.Text() }

@@ -1,0 +1,84 @@
+package openai
+
+import (
+	"encoding/json"
+	"strings"
+)
+
+// needTokenizer reports whether the model has a tokenizer, and refuses f if not.
+func (s *Service) needTokenizer(f field) bool {
+	if s.model.tokenizer == nil {
+		f.unsupported("needs a tokenizer, and the model's folder has no tokenizer.json; send token ids to %s", Completions)
+	}
+	return s.model.tokenizer != nil
+}
+
+// tokenize encodes f's text, unless the request is already refused. A text that is far too long for the context is
+// refused by its start, so that refusing it costs no more than accepting one that fits.
+func (s *Service) tokenize(f field, text string, encode func(string) []int32) []int32 {
+	if f.err() != nil {
+		return nil
+	}
+	context := s.limits.MaxModelLen
+	for size := max(1<<20, 8*context); size < len(text); size *= 2 {
+		const slack = 1024 // the cut may split a word into more tokens than it has
+		if n := len(encode(strings.ToValidUTF8(text[:size], ""))); n > context+slack {
+			f.refuseAs(codeTooLong, "has %d bytes, whose first %d are already %d tokens, and the context holds %d",
+				len(text), size, n, context)
+			return nil
+		}
+	}
+	return encode(text)
+}
+
+// Tokenize answers /tokenize: the ids of a prompt, or of messages as the chat template renders them.
+func (s *Service) Tokenize(data []byte) (_ json.RawMessage, err error) {
+	defer contain(&err)
+	body, err := parseBody(data)
+	if err != nil {
+		return nil, err
+	}
+	var tokens []int32
+	if text := body.get("prompt"); body.get("messages").present() {
+		tokens = s.render(body.get("messages"), s.readConversation(body))
+	} else if text.required().is(text.isText(), "a string") {
+		tokens = s.readPrompt(text, body.get("add_special_tokens").flag(true)).tokens
+	}
+	reply := dict{"count": len(tokens), "max_model_len": s.limits.MaxModelLen, "tokens": append([]int32{}, tokens...)}
+	if body.get("return_token_strs").flag(false) {
+		names, speller := make([]string, len(tokens)), speller{tokenizer: s.model.tokenizer}
+		for i, id := range tokens {
+			names[i] = speller.name(id)
+		}
+		reply["token_strs"] = names
+	}
+	if err := body.err(); err != nil {
+		return nil, err
+	}
+	return encode(reply), nil
+}
+
+// Detokenize answers /detokenize: the text of some ids.
+func (s *Service) Detokenize(data []byte) (_ json.RawMessage, err error) {
+	defer contain(&err)
+	body, err := parseBody(data)
+	if err != nil {
+		return nil, err
+	}
+	f := body.get("tokens").required()
+	tokens := f.tokenIDs(maxTokenIDs)
+	if s.needTokenizer(f) {
+		vocab, size := max(s.limits.Vocab, s.model.tokenizer.Size()), 0
+		for _, id := range tokens {
+			if id < 0 || int(id) >= vocab {
+				f.refuse("has token id %d, and the vocabulary runs from 0 to %d", id, vocab-1)
+			} else if size += len(s.model.tokenizer.Bytes(id)); size > MaxBodyBytes {
+				f.refuse("spell more than %d MiB of text, which is the limit", MaxBodyBytes>>20)
+			}
+		}
+	}
+	if err := body.err(); err != nil {
+		return nil, err
+	}
+	return encode(dict{"prompt": s.model.tokenizer.Decode(tokens)}), nil
+}

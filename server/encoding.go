@@ -1,0 +1,83 @@
+package server
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/valyala/fasthttp"
+
+	"github.com/shunt/shunt/openai"
+)
+
+// minCompressBytes is the size from which a reply is worth compressing.
+const minCompressBytes = 8 << 10
+
+// body returns the request's body, decompressed.
+func (x *exchange) body() ([]byte, error) {
+	raw := x.http.Request.Body()
+	var open func(io.Reader) (io.ReadCloser, error)
+	encoding := strings.ToLower(string(x.http.Request.Header.ContentEncoding()))
+	switch encoding {
+	case "", "identity":
+		return raw, nil
+	case "gzip", "x-gzip":
+		open = func(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }
+	case "zstd":
+		open = openZstd
+	default:
+		message := fmt.Sprintf("Content-Encoding is %.32q, and must be gzip or zstd", encoding)
+		return nil, &openai.Error{Status: http.StatusUnsupportedMediaType, Message: message}
+	}
+
+	// The first pass only measures, so that a body which swells past the limit is refused in little memory.
+	var body bytes.Buffer
+	for _, w := range []io.Writer{io.Discard, &body} {
+		var n int64
+		r, err := open(bytes.NewReader(raw))
+		if err == nil {
+			n, err = io.Copy(w, io.LimitReader(r, openai.MaxBodyBytes+1))
+			_ = r.Close() // it repeats the read's error
+		}
+		if n > openai.MaxBodyBytes || errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+			return nil, openai.ErrBodyTooLarge
+		} else if err != nil {
+			return nil, &openai.Error{Status: http.StatusBadRequest, Message: fmt.Sprintf("the body is not valid %s: %v", encoding, err)}
+		}
+		if w == io.Discard {
+			body.Grow(int(n) + bytes.MinRead)
+		}
+	}
+	return body.Bytes(), nil
+}
+
+func openZstd(r io.Reader) (io.ReadCloser, error) {
+	z, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(openai.MaxBodyBytes))
+	if err != nil {
+		return nil, err
+	}
+	return z.IOReadCloser(), nil
+}
+
+// compress encodes a large reply in a way that the client accepts. Streams are never compressed.
+func (x *exchange) compress(body []byte) []byte {
+	if len(body) < minCompressBytes {
+		return body
+	}
+	in, out := &x.http.Request.Header, &x.http.Response.Header
+	out.Add("Vary", "Accept-Encoding")
+	switch {
+	case in.HasAcceptEncoding("zstd"):
+		out.SetContentEncoding("zstd")
+		return fasthttp.AppendZstdBytesLevel(nil, body, fasthttp.CompressZstdBestSpeed)
+	case in.HasAcceptEncoding("gzip"):
+		out.SetContentEncoding("gzip")
+		return fasthttp.AppendGzipBytesLevel(nil, body, fasthttp.CompressBestSpeed)
+	}
+	return body
+}

@@ -1,0 +1,142 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"regexp"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/shunt/shunt/openai"
+)
+
+// exchange is one request and its reply.
+type exchange struct {
+	*Server
+	http    *fasthttp.RequestCtx
+	conn    *conn
+	service *openai.Service // nil while the model loads
+	id      string
+	began   time.Time
+
+	route     string // a key of routes, or "other": never the client's text
+	parameter string
+	quiet     bool
+
+	reply   *openai.Reply
+	release func()
+	failure *openai.Error
+}
+
+// requestID is what a client's own id must look like to be put in a header and in the log.
+var requestID = regexp.MustCompile(`^[\w.:/=+-]{1,128}$`)
+
+func (s *Server) newExchange(c *fasthttp.RequestCtx) *exchange {
+	x := &exchange{Server: s, http: c, conn: c.Conn().(*conn), service: s.service.Load(), began: time.Now(), route: "other"}
+	if x.id = string(c.Request.Header.Peek("X-Request-Id")); !requestID.MatchString(x.id) {
+		x.id = "req_" + rand.Text()
+	}
+	c.Response.Header.Set("X-Request-Id", x.id)
+	c.Response.Header.Set("X-Content-Type-Options", "nosniff")
+	return x
+}
+
+// send replies with a JSON body, unless there is an error, which it returns.
+func (x *exchange) send(body []byte, err error) error {
+	if err == nil {
+		x.http.SetContentType("application/json")
+		x.http.Response.SetBodyRaw(x.compress(body))
+	}
+	return err
+}
+
+func (x *exchange) fail(err error) {
+	x.failure = openai.AsError(err)
+	x.http.SetStatusCode(x.failure.Status)
+	if x.failure.Status == http.StatusTooManyRequests || x.failure.Status == http.StatusServiceUnavailable {
+		x.http.Response.Header.Set("Retry-After", "1")
+	}
+	_ = x.send(json.Marshal(x.failure)) // it holds only strings
+}
+
+// finish frees what the request held, and records it. An error's message may quote the request, so the log has it
+// only if the fault is ours.
+func (x *exchange) finish() {
+	if x.release != nil {
+		x.release()
+	}
+	status, took := http.StatusOK, time.Since(x.began)
+	if x.failure != nil {
+		status = x.failure.Status
+	}
+	if x.quiet {
+		return
+	}
+	x.metrics.count(x.route, status, took)
+	level := slog.LevelInfo
+	attrs := []slog.Attr{
+		slog.String("id", x.id), slog.String("route", x.route), slog.Int("status", status),
+		slog.Duration("took", took.Round(time.Millisecond)),
+	}
+	if x.reply != nil {
+		u := x.reply.Usage()
+		attrs = append(attrs, slog.Int("prompt_tokens", u.PromptTokens), slog.Int("cached_tokens", u.CachedTokens),
+			slog.Int("output_tokens", u.OutputTokens))
+	}
+	if e := x.failure; status >= http.StatusInternalServerError && e != errLoading {
+		level, attrs = slog.LevelError, append(attrs, slog.String("error", e.Message))
+	} else if e != nil && e.Param != "" {
+		attrs = append(attrs, slog.String("param", e.Param))
+	}
+	x.config.Log.LogAttrs(context.Background(), level, "request", attrs...)
+}
+
+// stream replies with server-sent events.
+func (x *exchange) stream() {
+	r := &x.http.Response
+	r.Header.SetContentType("text/event-stream; charset=utf-8")
+	r.Header.Set("Cache-Control", "no-cache")
+	r.Header.Set("X-Accel-Buffering", "no") // for nginx
+	r.ImmediateHeaderFlush = true
+	r.SetBodyStream(&eventStream{x: x}, -1)
+}
+
+// eventStream is a streamed reply's body. fasthttp sends what each Read returns at once, and always calls Close.
+type eventStream struct {
+	x       *exchange
+	pending bytes.Buffer
+	ended   bool
+}
+
+func (s *eventStream) Read(p []byte) (int, error) {
+	for s.pending.Len() == 0 {
+		events, err := s.x.reply.Next()
+		if s.ended = err != nil; s.ended {
+			return 0, err
+		}
+		for _, e := range events {
+			if e.Name != "" {
+				s.pending.WriteString("event: " + e.Name + "\n")
+			}
+			s.pending.WriteString("data: ")
+			s.pending.Write(e.Data)
+			s.pending.WriteString("\n\n")
+		}
+	}
+	return s.pending.Read(p)
+}
+
+func (s *eventStream) Close() error {
+	if err := s.x.reply.Err(); err != nil {
+		s.x.failure = openai.AsError(err)
+	} else if !s.ended {
+		s.x.failure = openai.AsError(context.Canceled)
+	}
+	s.x.finish()
+	return nil
+}

@@ -1,0 +1,134 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/shunt/shunt/openai"
+)
+
+// route is a path's handler. A handler that returns an error has written nothing.
+type route struct {
+	method string
+	handle func(*exchange) error
+	probe  bool // it is polled by machines: it needs no key, and is not logged
+	early  bool // it works before the model is ready
+}
+
+// modelPath is the one route with a parameter. A model's name may hold slashes.
+const modelPath = "/v1/models/{model}"
+
+var routes = map[string]route{
+	string(openai.ChatCompletions): {method: http.MethodPost, handle: generate},
+	string(openai.Completions):     {method: http.MethodPost, handle: generate},
+	string(openai.Responses):       {method: http.MethodPost, handle: generate},
+
+	"/tokenize":   {method: http.MethodPost, handle: convert((*openai.Service).Tokenize)},
+	"/detokenize": {method: http.MethodPost, handle: convert((*openai.Service).Detokenize)},
+	"/v1/models":  {method: http.MethodGet, handle: models},
+	modelPath:     {method: http.MethodGet, handle: model},
+	"/version":    {method: http.MethodGet, handle: version, early: true},
+	"/health":     {method: http.MethodGet, handle: health, probe: true},
+	"/metrics":    {method: http.MethodGet, handle: scrape, probe: true, early: true},
+}
+
+var errLoading = &openai.Error{Status: http.StatusServiceUnavailable, Message: "the model is loading", Code: "model_loading"}
+
+func (s *Server) handle(c *fasthttp.RequestCtx) {
+	x := s.newExchange(c)
+	defer func() {
+		if p := recover(); p != nil { // fasthttp would let it end the process
+			x.fail(&openai.Error{Status: http.StatusInternalServerError, Message: fmt.Sprint("internal error: ", p)})
+		}
+		if !c.Response.IsBodyStream() { // a stream finishes when it is closed
+			x.finish()
+		}
+	}()
+	if err := x.dispatch(); err != nil {
+		x.fail(err)
+	}
+}
+
+func (x *exchange) dispatch() error {
+	path := strings.TrimSuffix(string(x.http.Path()), "/")
+	if name, ok := strings.CutPrefix(path, "/v1/models/"); ok {
+		path, x.parameter = modelPath, name
+	}
+	r, found := routes[path]
+	if found {
+		x.route, x.quiet = path, r.probe
+	}
+	if preflight := x.allowOrigin(); preflight {
+		return nil
+	}
+	if !r.probe {
+		if err := x.authorize(); err != nil {
+			return err
+		}
+	}
+	switch method := string(x.http.Method()); {
+	case !found:
+		message := fmt.Sprintf("there is no route %.200q; a client's base URL should end in /v1", x.http.Path())
+		return &openai.Error{Status: http.StatusNotFound, Message: message, Code: "unknown_url"}
+	case method != r.method && (method != http.MethodHead || r.method != http.MethodGet):
+		x.http.Response.Header.Set("Allow", r.method)
+		return &openai.Error{Status: http.StatusMethodNotAllowed, Message: path + " takes " + r.method}
+	case x.service == nil && !r.early:
+		return errLoading
+	}
+	return r.handle(x)
+}
+
+func generate(x *exchange) error {
+	body, err := x.body()
+	if err != nil {
+		return err
+	}
+	// fasthttp's own context ends at shutdown, when running requests must go on.
+	ctx, cancel := context.WithCancel(context.Background())
+	stop := x.conn.watch(cancel)
+	x.release = func() {
+		cancel()
+		stop()
+	}
+	request := openai.Request{Endpoint: openai.Endpoint(x.route), Body: body, Observe: x.metrics.observe}
+	if x.reply, err = x.service.Start(ctx, request); err != nil {
+		return err
+	}
+	if x.reply.Streamed() {
+		x.stream()
+		return nil
+	}
+	return x.send(x.reply.Collect())
+}
+
+// convert makes a handler of a method that answers at once.
+func convert(answer func(*openai.Service, []byte) (json.RawMessage, error)) func(*exchange) error {
+	return func(x *exchange) error {
+		body, err := x.body()
+		if err != nil {
+			return err
+		}
+		return x.send(answer(x.service, body))
+	}
+}
+
+func models(x *exchange) error { return x.send(x.service.Models(), nil) }
+
+func model(x *exchange) error {
+	if name := x.service.Name(); x.parameter != name {
+		return &openai.Error{Status: http.StatusNotFound, Message: "the only model here is " + name, Code: "model_not_found"}
+	}
+	return x.send(x.service.Card(), nil)
+}
+
+func version(x *exchange) error {
+	return x.send(json.Marshal(map[string]string{"version": x.config.Version}))
+}
+
+func health(x *exchange) error { return x.send([]byte(`{"status":"ok"}`), nil) }

@@ -1,0 +1,116 @@
+// Package server offers an [openai.Service] over HTTP. It listens while the model loads, and says so at /health.
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/openai"
+)
+
+// The limits on a connection. docs/api.md states them.
+const (
+	maxHeaderBytes = 32 << 10
+	readTimeout    = 5 * time.Minute  // for a whole request
+	idleTimeout    = 15 * time.Minute // longer than that of load balancers, so that it is they who close
+	stallTimeout   = time.Minute      // for a client to take any more of its reply
+)
+
+// Config says how a server is reached.
+type Config struct {
+	// APIKeys, if there are any, guard every route but /health and /metrics.
+	APIKeys []string
+	// TLS, if set, makes the server speak HTTPS.
+	TLS *tls.Config
+	// AllowedOrigins are those whose pages may call the server. "*" stands for all.
+	AllowedOrigins []string
+	// Version is what /version reports.
+	Version string
+	// Log receives a line for each request, which holds none of its text. It may be nil.
+	Log *slog.Logger
+}
+
+// Server is an HTTP server for one model.
+type Server struct {
+	config  Config
+	keys    keyring
+	metrics *metrics
+	service atomic.Pointer[openai.Service] // nil until Ready
+	stall   time.Duration
+}
+
+// New returns a server that answers 503 until [Server.Ready].
+func New(config Config) *Server {
+	if config.Log == nil {
+		config.Log = slog.New(slog.DiscardHandler)
+	}
+	return &Server{config: config, keys: newKeyring(config.APIKeys), metrics: newMetrics(), stall: stallTimeout}
+}
+
+// Ready starts to answer with service, and to publish its engine's stats. It may be called once.
+func (s *Server) Ready(service *openai.Service, stats func() engine.Stats) {
+	s.metrics.watchEngine(service.Name(), stats)
+	s.service.Store(service)
+}
+
+// Serve answers the listener's connections until ctx ends. It then takes no more requests, and returns nil once those
+// that it took are finished. It closes the listener.
+func (s *Server) Serve(ctx context.Context, l net.Listener) error {
+	server := &fasthttp.Server{
+		Handler:                      s.handle,
+		ErrorHandler:                 s.handleUnreadable,
+		Logger:                       connectionLog{s.config.Log},
+		SecureErrorLogMessage:        true,
+		NoDefaultServerHeader:        true,
+		DisablePreParseMultipartForm: true,
+		CloseOnShutdown:              true,
+		MaxRequestBodySize:           openai.MaxBodyBytes,
+		ReadBufferSize:               maxHeaderBytes,
+		ReadTimeout:                  readTimeout,
+		IdleTimeout:                  idleTimeout,
+	}
+	accepting := make(chan struct{})
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(&listener{Listener: l, server: s, accepting: accepting}) }()
+	<-accepting // before which Shutdown does nothing
+	select {
+	case err := <-served:
+		return errors.Join(err, server.Shutdown())
+	case <-ctx.Done():
+		return errors.Join(server.Shutdown(), <-served)
+	}
+}
+
+// handleUnreadable answers a request that could not be read. The connection is then closed.
+func (s *Server) handleUnreadable(c *fasthttp.RequestCtx, err error) {
+	e := &openai.Error{Status: http.StatusBadRequest, Message: "the request is not valid HTTP"}
+	if errors.Is(err, fasthttp.ErrBodyTooLarge) {
+		e = openai.ErrBodyTooLarge
+	} else if _, ok := errors.AsType[*fasthttp.ErrSmallBuffer](err); ok {
+		e.Status = http.StatusRequestHeaderFieldsTooLarge
+		e.Message = fmt.Sprintf("the headers are larger than the limit of %d KiB", maxHeaderBytes>>10)
+	} else if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
+		e.Status, e.Message = http.StatusRequestTimeout, fmt.Sprint("the request did not arrive within ", readTimeout)
+	}
+	x := s.newExchange(c)
+	x.conn.unread.Store(true)
+	x.fail(e)
+	x.finish()
+}
+
+// connectionLog takes fasthttp's remarks on single connections, which the request log already covers.
+type connectionLog struct{ log *slog.Logger }
+
+func (l connectionLog) Printf(format string, args ...any) {
+	l.log.Debug("connection", "remark", fmt.Sprintf(format, args...))
+}
