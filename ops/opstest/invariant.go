@@ -1,0 +1,292 @@
+package opstest
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// RunInvariant checks that a row's result has the same bits whatever else a step holds: in any batch and at any
+// Count.Max, fused or alone, from any source and in any slot, and in a decode or in chunks of any size.
+// It compares the back end with itself; Run shows that the results are right. Open is as for Run.
+func RunInvariant(t *testing.T, open func(*testing.T) ops.Backend) {
+	t.Helper()
+	runGroup(t, "invariant", open, invariantCases(), true)
+}
+
+func invariantCases() []testCase {
+	cases := []testCase{
+		{"Norm", func(r *rig) {
+			c := r.newChain(largest, 2880)
+			norm := r.norm(c.rows, c.residual)
+			c.add(norm, norm.Out)
+			c.sameRows(r)
+		}},
+		{"Chain/mlp_hidden=136", func(r *rig) { r.mlpChain(largest, 136, 72).sameRows(r) }},
+		{"Chain/mlp_hidden=2880", func(r *rig) { r.mlpChain(largest, 2880, 24).sameRows(r) }},
+		{"Sample/vocab=1003", func(r *rig) { sameDraws(r, largest, smallVocab) }},
+		{"Sample/vocab=49155", func(r *rig) { sameDraws(r, 16, 49_155) }},
+	}
+	for _, s := range slices.Concat(linearShapes, largeLinearShapes[1:]) {
+		cases = append(cases, testCase{s.String(), func(r *rig) { sameProducts(r, s) }})
+	}
+	for _, s := range []expertsShape{raggedExperts, wholeExperts, longExperts} {
+		cases = append(cases, testCase{"Chain/moe_" + s.String(), func(r *rig) { r.moeChain(largest, s).sameRows(r) }})
+	}
+	for _, s := range []expertsShape{raggedExperts, longExperts} {
+		cases = append(cases, testCase{"Experts/" + s.String(), func(r *rig) { sameExperts(r, s) }})
+	}
+	for _, s := range attentionShapes[:5] {
+		cases = append(cases, testCase{"Attention/" + s.String(), func(r *rig) { sameAttention(r, s.attentionShape, s.maxima) }})
+	}
+	return cases
+}
+
+// withMax returns operations over the same tensors for another Count.Max.
+func withMax(list []ops.Op, most int) []ops.Op {
+	list = slices.Clone(list)
+	for i, op := range list {
+		switch op := op.(type) {
+		case ops.Norm:
+			op.Rows.Max = most
+			list[i] = op
+		case ops.Linear:
+			op.Rows.Max = most
+			list[i] = op
+		case ops.Route:
+			op.Rows.Max = most
+			list[i] = op
+		case ops.Experts:
+			op.MaxRows = most
+			list[i] = op
+		case ops.Combine:
+			op.Rows.Max = most
+			list[i] = op
+		case ops.Sample:
+			op.Rows.Max = most
+			list[i] = op
+		}
+	}
+	return list
+}
+
+// run executes a program and takes its outcome into the mirrors unchecked.
+func (r *rig) run(p program) {
+	r.execute(p)
+	for _, b := range r.buffers {
+		copy(b.mirror, b.got)
+	}
+}
+
+func clones(tensors []ops.Tensor) []ops.Tensor {
+	copies := make([]ops.Tensor, len(tensors))
+	for i, t := range tensors {
+		copies[i] = clone(t)
+	}
+	return copies
+}
+
+// rowwise is a list of operations that treat each row alone.
+type rowwise struct {
+	rows            ops.Count
+	list            []ops.Op
+	inputs, outputs []ops.Tensor // by row
+	state           []ops.Tensor // put back before each run
+}
+
+// test runs all the rows together, then some of them in another order at each Count.Max.
+func (w rowwise) test(r *rig) {
+	inputs, state := clones(w.inputs), clones(w.state)
+	r.label = "all rows"
+	setLive(w.rows, w.rows.Max)
+	r.run(r.record(w.list...))
+	want := clones(w.outputs)
+
+	try := func(most, rows int, programs ...program) {
+		picked := r.Perm(w.rows.Max)[:rows]
+		setLive(w.rows, rows)
+		blank(w.outputs...)
+		for i, t := range w.state {
+			copy(t.Host, state[i].Host)
+		}
+		for i, t := range w.inputs {
+			for to, from := range picked {
+				copy(t.At(to).Host, inputs[i].At(from).Host)
+			}
+		}
+		r.label = fmt.Sprintf("max=%d live=%d programs=%d", most, rows, len(programs))
+		for _, p := range programs {
+			r.run(p)
+		}
+		for i, t := range w.outputs {
+			for to, from := range picked {
+				r.expectBits(t.At(to), want[i].At(from))
+			}
+		}
+		r.report(fmt.Sprint("differs from max=", w.rows.Max))
+	}
+	for _, most := range maxima {
+		if most > w.rows.Max {
+			break
+		}
+		list := withMax(w.list, most)
+		p := r.record(list...)
+		try(most, most-most/4, p)
+		try(most, 1, p)
+		if len(list) > 1 && most <= 2 { // as when an exchange stands between the operations
+			var apart []program
+			for _, op := range list {
+				apart = append(apart, r.record(op))
+			}
+			try(most, most, apart...)
+		}
+	}
+}
+
+func (c *chain) sameRows(r *rig) {
+	c.stage(r, replay{live: c.rows.Max})
+	r.activations(c.residual.Slice(0, c.rows.Max/2), replay{c.rows.Max / 2, true})
+	rowwise{rows: c.rows, list: c.list, inputs: []ops.Tensor{c.residual}, outputs: append(c.outputs, c.residual)}.test(r)
+}
+
+func sameProducts(r *rig, s linearShape) {
+	op := r.linear("", s, r.count(largest), r.normal(r.alloc("In", ops.BF16, capacity(largest), s.k), 1))
+	inputs := []ops.Tensor{op.In}
+	if s.mode == ops.Accumulate {
+		inputs = append(inputs, r.normal(op.Out, 1))
+	}
+	rowwise{rows: op.Rows, list: []ops.Op{op}, inputs: inputs, outputs: []ops.Tensor{op.Out}}.test(r)
+}
+
+func sameDraws(r *rig, most, vocab int) {
+	op := r.sample(r.count(most), r.normal(r.alloc("Logits", ops.F32, most, vocab), 2), most)
+	for t := range most {
+		draws(op)[t] = r.randomDraw(t, t, vocab)
+		draws(op)[t].Top = ops.MaxTopLogprobs // so that all of a Drawn is defined
+	}
+	rowwise{
+		rows: op.Rows, list: []ops.Op{op}, state: []ops.Tensor{op.Seen},
+		inputs: []ops.Tensor{op.Logits, op.Draws}, outputs: []ops.Tensor{op.Out.View(0, ops.I32, most, ops.DrawnSize/4)},
+	}.test(r)
+}
+
+// sameExperts runs tokens on a rank that holds every expert, then on one that holds a third of them in other
+// slots and gets the tokens from three sources.
+func sameExperts(r *rig, s expertsShape) {
+	const tokens = 128
+	whole := r.loneExperts(s, tokens)
+	r.normal(whole.In, 1)
+	for t := range tokens {
+		r.choose(ints(whole.Slots.At(0).At(t)), s.slots, s.total, t%2 == 0)
+	}
+	ints(whole.Counts)[0] = tokens
+	r.label = "one rank"
+	r.run(r.record(whole))
+
+	s.slots, s.sources = s.slots/3, 3
+	part := r.loneExperts(s, tokens)
+	for _, most := range []int{1, 8, 32, tokens} {
+		held := r.Perm(s.total)[:s.slots]
+		for slot, expert := range held {
+			copy(part.GateUp.At(slot).Host, whole.GateUp.At(expert).Host)
+			copy(part.Down.At(slot).Host, whole.Down.At(expert).Host)
+		}
+		same := map[choice]choice{}
+		for source := range s.sources {
+			picked := r.Perm(tokens)[:most-source*most/4]
+			ints(part.Counts)[source] = int32(len(picked))
+			for to, from := range picked {
+				copy(part.In.At(source).At(to).Host, whole.In.At(0).At(from).Host)
+				for k, expert := range ints(whole.Slots.At(0).At(from)) {
+					slot := slices.Index(held, int(expert)) // NoExpert if absent
+					ints(part.Slots.At(source).At(to))[k] = int32(slot)
+					if slot != ops.NoExpert {
+						same[choice{source, to, k}] = choice{0, from, k}
+					}
+				}
+			}
+		}
+		blank(part.Out...)
+		part.MaxRows, r.label = most, fmt.Sprintf("max=%d, experts %v", most, held)
+		r.run(r.record(part))
+		for here, there := range same {
+			r.expectBits(here.in(part.Out), there.in(whole.Out))
+		}
+		r.report("differs from one rank's")
+	}
+}
+
+// sameAttention runs some sequences as whole chunks in one step, then cut up in many ways over other pages.
+func sameAttention(r *rig, shape attentionShape, maxima []int) {
+	// The new positions cross multiples of 16, 256 and 2048, where kernels start pages, blocks and splits.
+	sequences := []sequence{{cached: 2042, tokens: 11}, {cached: 0, tokens: 70}, {cached: 240, tokens: 37}, {cached: 510, tokens: 4}}
+	whole := step{sequences: sequences}
+	op := r.attention(shape, r.count(128), r.alloc("QKV", ops.BF16, capacity(largest), shape.width()), false)
+	reset := func() {
+		r.placePages(op, sequences)
+		for i, q := range sequences {
+			fillHistory(op, q, uint64(i))
+		}
+	}
+	reset()
+	qkv := clone(r.normal(op.QKV, 1))
+	describe(op.Batch, whole)
+	r.label = "whole chunks"
+	r.run(r.record(op))
+	want, starts := clone(op.Out), slices.Clone(ints(op.Batch.Starts))
+
+	for i, most := range maxima {
+		decodeOnly := i == 0 || most == 8
+		op.Batch.Tokens.Max, op.Batch.Decodes.Max, op.Batch.Chunks.Max = most, most, most
+		if decodeOnly {
+			op.Batch.Chunks.Max = 0
+		}
+		p := r.record(op)
+		reset()
+		done := make([]int, len(sequences))
+		for range 12 {
+			s, owners := r.cut(sequences, done, most, decodeOnly)
+			var rows []int // of the whole step
+			for j, owner := range owners {
+				for range s.sequences[j].tokens {
+					copy(op.QKV.At(len(rows)).Host, qkv.At(int(starts[owner])+done[owner]).Host)
+					rows = append(rows, int(starts[owner])+done[owner])
+					done[owner]++
+				}
+			}
+			if len(rows) == 0 {
+				break
+			}
+			describe(op.Batch, s)
+			r.label = fmt.Sprintf("max=%d, %v", most, s)
+			r.run(p)
+			for t, from := range rows {
+				r.expectBits(op.Out.At(t), want.At(from))
+			}
+			r.report("differs from whole chunks")
+		}
+	}
+}
+
+// cut returns a step that takes sequences on from the tokens that are done, and the index of each of its sequences.
+func (r *rig) cut(sequences []sequence, done []int, budget int, decodeOnly bool) (s step, owners []int) {
+	for _, i := range r.Perm(len(sequences)) {
+		q := sequences[i]
+		q.cached, q.tokens = q.cached+done[i], min(q.tokens-done[i], budget)
+		if q.tokens == 0 {
+			continue
+		}
+		at := len(owners)
+		if decodeOnly || r.IntN(3) == 0 {
+			q.tokens, at = 1, 0
+			s.decodes++
+		} else {
+			q.tokens = 1 + r.IntN(q.tokens)
+		}
+		s.sequences, owners = slices.Insert(s.sequences, at, q), slices.Insert(owners, at, i)
+		budget -= q.tokens
+	}
+	return s, owners
+}
