@@ -196,7 +196,7 @@ func testFailure(r *rig, phase ops.Phase, cause error, abort func(ops.Backend)) 
 	for i, p := range []program{failing, after} {
 		r.label = [...]string{"the failing wait", "a signal and a wait after it"}[i]
 		start := time.Now()
-		err := errors.Join(p.Run(), r.wait(r.backends[0]))
+		err := errors.Join(p.Run(), r.wait(0))
 		var failed *ops.WaitError
 		switch waited := time.Since(start); {
 		case !errors.As(err, &failed) || !errors.Is(err, cause):

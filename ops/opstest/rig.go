@@ -36,7 +36,7 @@ type buffer struct {
 	mirror []byte
 	got    []byte // what the back end holds
 	device ops.Tensor
-	owner  ops.Backend
+	rank   int
 	flaws  flaws
 
 	// hidden says that a later operation may overwrite what a Linear stores here. The case must make that
@@ -89,7 +89,7 @@ func (r *rig) alloc(name string, dtype ops.DType, shape ...int) ops.Tensor {
 	if r.rank > 0 {
 		name = fmt.Sprintf("rank %d's %s", r.rank, name)
 	}
-	b := &buffer{name: name, mirror: bytes.Repeat([]byte{0xff}, size), got: make([]byte, size), device: device, owner: r.backend()}
+	b := &buffer{name: name, mirror: bytes.Repeat([]byte{0xff}, size), got: make([]byte, size), device: device, rank: r.rank}
 	t.Host = b.mirror[guardSize : size-guardSize : size-guardSize]
 	b.tensor = t
 	r.buffers = append(r.buffers, b)
@@ -177,7 +177,7 @@ func (r *rig) record(list ...ops.Op) program {
 func (r *rig) upload() {
 	for _, b := range r.buffers {
 		if !bytes.Equal(b.mirror, b.got) {
-			must(b.owner.Write(b.device, b.mirror))
+			must(r.backends[b.rank].Write(b.device, b.mirror))
 			copy(b.got, b.mirror)
 		}
 	}
@@ -187,17 +187,17 @@ func (r *rig) upload() {
 // drain waits for the queued work of all ranks.
 func (r *rig) drain() error {
 	var errs []error
-	for _, backend := range r.backends {
-		errs = append(errs, r.wait(backend))
+	for rank := range r.backends {
+		errs = append(errs, r.wait(rank))
 	}
 	return errors.Join(errs...)
 }
 
-// wait waits for a back end's queued work, and returns its error.
-func (r *rig) wait(backend ops.Backend) error {
+// wait waits for a rank's queued work, and returns its error.
+func (r *rig) wait(rank int) error {
 	for _, b := range r.buffers {
-		if b.owner == backend {
-			return backend.Read(make([]byte, 4), b.device)()
+		if b.rank == rank {
+			return r.backends[rank].Read(make([]byte, 4), b.device)()
 		}
 	}
 	return nil
@@ -219,7 +219,7 @@ func (r *rig) execute(programs ...program) {
 	}
 	must(r.drain())
 	for _, b := range r.buffers {
-		must(b.owner.Read(b.got, b.device)())
+		must(r.backends[b.rank].Read(b.got, b.device)())
 	}
 }
 
