@@ -7,7 +7,7 @@ import (
 )
 
 func (s *Service) readChat(body object) *task {
-	body.reject("audio", "functions", "function_call", "web_search_options", "moderation", "echo", "tools", "response_format")
+	body.reject("audio", "functions", "function_call", "web_search_options", "moderation", "echo")
 	if f := body.get("prompt_logprobs"); f.present() {
 		f.unsupported("is not supported; use echo with logprobs at %s", Completions)
 	}
@@ -22,9 +22,7 @@ func (s *Service) readChat(body object) *task {
 	}
 	t.format = &chatFormat{envelope: s.readEnvelope(body, "chatcmpl-", "chat.completion.chunk"), speller: s.readSpeller(body, t)}
 
-	c := s.readConversation(body)
-	t.continues = c.ContinueFinalMessage
-	t.prompts = []prompt{{tokens: s.render(body.get("messages"), c)}}
+	s.converse(t, body, body.get("messages"), readConversation(body), body.get("response_format"))
 	return t
 }
 
@@ -66,6 +64,9 @@ var null = (*string)(nil)
 
 func (f *chatFormat) choice(d delta) (chatChoice, *chatMessage) {
 	c := chatChoice{Index: d.index, outcome: f.outcome(d)}
+	if d.finish == engine.FinishStop && d.calls > 0 {
+		c.FinishReason = new("tool_calls")
+	}
 	if f.speller != nil {
 		c.Logprobs = dict{"content": f.speller.list(d.tokens), "refusal": nil}
 	}

@@ -4,81 +4,10 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/shunt/shunt/chat"
 	"github.com/shunt/shunt/engine"
 	"github.com/shunt/shunt/tokenizer"
 )
-
-// delta is a piece of one choice's output, in no endpoint's shape. Deltas add up to a delta.
-type delta struct {
-	index  int
-	first  bool
-	prompt []int32 // in the first
-	echo   []token // in the first: the prompt again, if it was asked for
-	cached int
-
-	parts  []part
-	tokens []token // they may run ahead of parts, since text is held back
-
-	finish engine.Finish
-	stop   any // the stop string or the stop token's id, unless the model ended by itself
-}
-
-// part is a run of output of one kind.
-type part struct {
-	kind partKind
-	text string // of a call, its arguments
-	// Calls are numbered from 0. Only a call's first part has its id and its name.
-	call     int
-	id, name string
-}
-
-type partKind int
-
-const (
-	textPart partKind = iota
-	reasoningPart
-	callPart
-)
-
-// token is a token and the place where its text starts, in characters from the start of the choice's text.
-type token struct {
-	engine.Token
-	offset int
-}
-
-func (d *delta) add(next delta) {
-	if next.first {
-		*d = delta{index: next.index, first: true, prompt: next.prompt, echo: next.echo}
-	}
-	d.parts = append(d.parts, next.parts...)
-	d.tokens = append(d.tokens, next.tokens...)
-	d.cached, d.finish, d.stop = next.cached, next.finish, next.stop
-}
-
-// text joins the parts of one kind.
-func (d *delta) text(kind partKind) string {
-	var b strings.Builder
-	for _, p := range d.parts {
-		if p.kind == kind {
-			b.WriteString(p.text)
-		}
-	}
-	return b.String()
-}
-
-// joinParts makes one part of each run that belongs together.
-func joinParts(parts []part) (joined []part) {
-	for len(parts) > 0 {
-		var text strings.Builder
-		head := parts[0]
-		for ; len(parts) > 0 && parts[0].kind == head.kind && parts[0].call == head.call; parts = parts[1:] {
-			text.WriteString(parts[0].text)
-		}
-		head.text = text.String()
-		joined = append(joined, head)
-	}
-	return joined
-}
 
 // choice turns the engine's events for one sequence into deltas. It works a token at a time, so that the deltas add
 // up to the same however the engine groups tokens into events.
@@ -90,15 +19,23 @@ type choice struct {
 
 	decoder *tokenizer.Decoder // nil without a tokenizer
 	stopper *stopper
-	started bool
-	count   int // of tokens
-	offset  int
+	parser  *chat.Parser // nil if the output is only text
+
+	started         bool
+	count           int // of tokens
+	offset          int
+	unspoken        []token // those that have given no part yet
+	calls, reasoned int
+	full            bool // the model began a call too many
 }
 
 func newChoice(model *Model, t *task, index int) *choice {
 	c := &choice{
 		task: t, model: model, index: index, prompt: t.prompts[index/t.n],
 		stopper: newStopper(t.stops, t.includeStop),
+	}
+	if t.newParser != nil {
+		c.parser = t.newParser()
 	}
 	if model.tokenizer != nil {
 		var before []int32
@@ -110,7 +47,7 @@ func newChoice(model *Model, t *task, index int) *choice {
 	return c
 }
 
-// advance takes the next event. The delta has a finish if the event has, or if a stop string ends in it.
+// advance takes the next event. The delta has a finish if the event has, or if the text ends the choice sooner.
 func (c *choice) advance(e engine.Event) delta {
 	d := delta{index: c.index, first: !c.started, cached: e.CachedTokens, finish: e.Finish}
 	if c.started = true; d.first {
@@ -119,45 +56,88 @@ func (c *choice) advance(e engine.Event) delta {
 			c.echoPrompt(&d, e.Prompt)
 		}
 	}
-	for i, t := range e.Tokens {
-		c.count++
-		d.tokens = append(d.tokens, token{t, c.offset})
-		if e.Finish == engine.FinishStop && i == len(e.Tokens)-1 {
-			if !c.model.ends(t.ID) {
-				d.stop = t.ID
-			}
-			if !c.includeStop {
-				break
-			}
-		}
-		if c.decoder == nil || !c.showSpecial && c.model.tokenizer.IsSpecial(t.ID) {
-			continue
-		}
-		if c.write(&d, c.decoder.Add(t.ID)) {
-			return d
-		}
+	stopped := false
+	for i := 0; i < len(e.Tokens) && !stopped; i++ {
+		stopped = c.take(&d, e.Tokens[i], e.Finish == engine.FinishStop && i == len(e.Tokens)-1)
 	}
-	if d.finish != "" && c.decoder != nil && !c.write(&d, c.decoder.Flush()) {
-		c.emit(&d, c.stopper.flush())
+	if d.finish == "" || c.decoder == nil {
+		return d
 	}
+	if !stopped && !c.write(&d, c.decoder.Flush()) {
+		c.parse(&d, c.stopper.flush())
+	}
+	if c.parser != nil {
+		c.sort(&d, c.parser.Flush())
+	}
+	d.calls, d.reasoned = c.calls, c.reasoned
 	return d
 }
 
-// write adds decoded text to d, and reports whether a stop string ended the choice.
+// take adds a token to d, and reports whether its text ended the choice. last says that it is a stop token.
+func (c *choice) take(d *delta, t engine.Token, last bool) (stopped bool) {
+	c.count++
+	d.tokens = append(d.tokens, token{t, c.offset})
+	if last && !c.model.ends(t.ID) {
+		d.stop = t.ID
+	}
+	if c.decoder == nil || last && !c.includeStop || c.hides(t.ID) {
+		return false
+	}
+	if c.base.Logprobs {
+		c.unspoken = append(c.unspoken, token{Token: t})
+	}
+	return c.write(d, c.decoder.Add(t.ID))
+}
+
+func (c *choice) hides(id int32) bool {
+	tok := c.model.tokenizer
+	return tok.IsSpecial(id) && !c.showSpecial && (c.parser == nil || !c.parser.Reads(string(tok.Bytes(id))))
+}
+
+// write adds decoded text to d, and reports whether it ended the choice.
 func (c *choice) write(d *delta, piece string) (stopped bool) {
 	c.offset += utf8.RuneCountInString(piece)
 	text, stop := c.stopper.write(piece, c.count > c.base.MinTokens)
-	c.emit(d, text)
+	c.parse(d, text)
 	if stop != "" {
 		d.finish, d.stop = engine.FinishStop, stop
+	} else if c.full {
+		d.finish = engine.FinishStop
 	}
-	return stop != ""
+	return stop != "" || c.full
 }
 
-func (c *choice) emit(d *delta, text string) {
-	if text != "" {
-		d.parts = append(d.parts, part{text: text})
+func (c *choice) parse(d *delta, text string) {
+	if c.parser != nil {
+		c.sort(d, c.parser.Add(text))
+	} else if text != "" {
+		c.emit(d, part{text: text})
 	}
+}
+
+// sort turns what the parser found into parts.
+func (c *choice) sort(d *delta, pieces []chat.Delta) {
+	for _, piece := range pieces {
+		switch call := piece.Call; {
+		case c.full || call != nil && call.Index > 0 && c.oneCall:
+			c.full = true
+		case call != nil && call.Index == c.calls:
+			c.calls++
+			c.emit(d, part{kind: callPart, text: call.Arguments, call: call.Index, id: newID("call_"), name: call.Name})
+		case call != nil:
+			c.emit(d, part{kind: callPart, text: call.Arguments, call: call.Index})
+		case piece.Reasoning != "":
+			c.reasoned = c.count
+			c.emit(d, part{kind: reasoningPart, text: piece.Reasoning})
+		default:
+			c.emit(d, part{text: piece.Content})
+		}
+	}
+}
+
+func (c *choice) emit(d *delta, p part) {
+	p.tokens, c.unspoken = c.unspoken, nil
+	d.parts = append(d.parts, p)
 }
 
 // echoPrompt starts the output with the prompt. scores, if there are any, are for all its tokens but the first.
@@ -188,5 +168,5 @@ func (c *choice) echoPrompt(d *delta, scores []engine.Token) {
 		text = decoded.String() + decoder.Flush()
 	}
 	c.offset = utf8.RuneCountInString(text)
-	c.emit(d, text)
+	c.emit(d, part{text: text})
 }

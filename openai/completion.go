@@ -24,6 +24,7 @@ func (s *Service) readCompletion(body object) *task {
 	t.base.PromptLogprobs = t.echo && t.base.Logprobs
 	t.format = &completionFormat{s.readEnvelope(body, "cmpl-", "text_completion"), s.readSpeller(body, t)}
 	t.prompts = s.readPrompts(body.get("prompt").required(), body.get("add_special_tokens").flag(true))
+	s.constrain(t, body, body.get("response_format"), toolset{})
 	return t
 }
 

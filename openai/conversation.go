@@ -6,8 +6,8 @@ import (
 	"github.com/shunt/shunt/chat"
 )
 
-// readConversation reads what the template sees of a chat request.
-func (s *Service) readConversation(body object) chat.Conversation {
+// readConversation reads what the template sees of a chat request, apart from the tools.
+func readConversation(body object) chat.Conversation {
 	body.reject("chat_template", "documents")
 	var c chat.Conversation
 	messages := body.get("messages").required()
@@ -90,16 +90,26 @@ func readKwargs(f, effort field) map[string]json.RawMessage {
 	return kwargs
 }
 
-// render returns the tokens of a conversation, whose messages came from f, unless the request is already refused.
-func (s *Service) render(f field, c chat.Conversation) []int32 {
-	if !s.needTokenizer(f) {
-		return nil
+// converse completes a task that answers a conversation. Its messages came from source.
+func (s *Service) converse(t *task, body object, source field, c chat.Conversation, format field) {
+	tools := readTools(body)
+	c.Tools = tools.definitions()
+	p := s.render(source, c)
+	if body.err() != nil {
+		return
 	}
-	if s.model.template == nil {
+	t.prompts, t.continues, t.oneCall = []prompt{p}, c.ContinueFinalMessage, !tools.parallel
+	t.newParser = func() *chat.Parser { return s.model.template.NewParser(c, p.text) }
+	s.constrain(t, body, format, tools)
+}
+
+// render returns the prompt of a conversation, whose messages came from f, unless the request is already refused.
+func (s *Service) render(f field, c chat.Conversation) prompt {
+	if s.needTokenizer(f) && s.model.template == nil {
 		f.unsupported("needs a chat template, and the model has none; send a prompt to %s", Completions)
 	}
 	if f.err() != nil {
-		return nil
+		return prompt{}
 	}
 	encode := s.model.tokenizer.Encode
 	if s.model.EscapeControlTokens {
@@ -109,5 +119,5 @@ func (s *Service) render(f field, c chat.Conversation) []int32 {
 	if err != nil {
 		f.refuse("cannot be rendered: %v", err)
 	}
-	return s.tokenize(f, text, encode)
+	return prompt{s.tokenize(f, text, encode), text}
 }

@@ -314,6 +314,14 @@ func (o object) get(name string) field {
 	return field{o.members[name], path, o.fault}
 }
 
+// nested returns the named member if there is one, and otherwise o, which then holds that member's fields itself.
+func (o object) nested(name string) object {
+	if f := o.get(name); f.present() {
+		return f.object()
+	}
+	return o
+}
+
 // reject refuses each named member that asks for something: null, false and empty values ask for nothing.
 func (o object) reject(names ...string) {
 	for _, name := range names {

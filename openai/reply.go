@@ -135,6 +135,7 @@ func (r *Reply) next() (delta, error) {
 		}
 		r.usage.OutputTokens += len(d.tokens)
 		if d.finish != "" {
+			r.usage.ReasoningTokens += d.reasoned
 			r.running--
 		}
 		return d, nil

@@ -79,6 +79,8 @@ func (s *Service) Start(ctx context.Context, request Request) (_ *Reply, err err
 		t = s.readChat(body)
 	case Completions:
 		t = s.readCompletion(body)
+	case Responses:
+		t = s.readResponse(body)
 	default:
 		return nil, &Error{Status: http.StatusNotFound, Message: "there is no endpoint " + string(request.Endpoint)}
 	}

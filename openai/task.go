@@ -8,6 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/shunt/shunt/chat"
 	"github.com/shunt/shunt/engine"
 )
 
@@ -23,6 +24,9 @@ type task struct {
 	showSpecial bool // special tokens are part of the text
 	echo        bool
 	continues   bool // the output goes on from the prompt's text, and is not a new message
+
+	newParser func() *chat.Parser // nil if the output is only text
+	oneCall   bool                // a second call ends the output
 
 	streamed bool
 	format   format

@@ -40,7 +40,9 @@ func (s *Service) Tokenize(data []byte) (_ json.RawMessage, err error) {
 	}
 	var tokens []int32
 	if text := body.get("prompt"); body.get("messages").present() {
-		tokens = s.render(body.get("messages"), s.readConversation(body))
+		c := readConversation(body)
+		c.Tools = readTools(body).definitions()
+		tokens = s.render(body.get("messages"), c).tokens
 	} else if text.required().is(text.isText(), "a string") {
 		tokens = s.readPrompt(text, body.get("add_special_tokens").flag(true)).tokens
 	}

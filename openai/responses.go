@@ -1,0 +1,101 @@
+package openai
+
+import (
+	"encoding/json"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/shunt/shunt/chat"
+	"github.com/shunt/shunt/engine"
+)
+
+func (s *Service) readResponse(body object) *task {
+	for _, name := range []string{"previous_response_id", "conversation"} {
+		if f := body.get(name); f.present() && !f.empty() {
+			f.unsupported("is not supported, since responses are not stored; send the whole history as input")
+		}
+	}
+	body.reject("background", "prompt", "moderation", "context_management")
+	body.get("n").integer(1, 1, 1)
+	t := s.readTask(body, body.get("max_output_tokens"), math.MaxInt32)
+	t.base.TopLogprobs = body.get("top_logprobs").integer(0, 0, engine.MaxTopLogprobs)
+	t.base.Logprobs = t.base.TopLogprobs > 0
+	for item := range body.get("include").items(maxMembers) {
+		t.base.Logprobs = t.base.Logprobs || item.text() == "message.output_text.logprobs"
+	}
+	t.format = &responseFormat{response: s.responseHead(body, t), speller: s.readSpeller(body, t)}
+
+	input := body.get("input").required()
+	c := chat.Conversation{
+		AddGenerationPrompt: true,
+		Kwargs:              readKwargs(body.get("chat_template_kwargs"), body.get("reasoning").object().get("effort")),
+	}
+	if instructions := body.get("instructions").text(); instructions != "" {
+		c.Messages = []chat.Message{{Role: "system", Content: chat.Content{instructions}}}
+	}
+	c.Messages = readInput(c.Messages, input)
+	s.converse(t, body, input, c, body.get("text").object().get("format"))
+	return t
+}
+
+// readInput adds a response's input to messages. What an assistant did in one turn is several items there,
+// and one message to a template.
+func readInput(messages []chat.Message, input field) []chat.Message {
+	if input.isText() {
+		return append(messages, chat.Message{Role: "user", Content: chat.Content{input.text()}})
+	}
+	if input.is(input.value.IsArray(), "a string or an array of items") && input.empty() {
+		input.refuse("is empty")
+	}
+	turn := func() *chat.Message {
+		if n := len(messages); n == 0 || messages[n-1].Role != "assistant" {
+			messages = append(messages, chat.Message{Role: "assistant"})
+		}
+		return &messages[len(messages)-1]
+	}
+	for f := range input.items(maxMessages) {
+		switch item := f.object(); item.get("type").supported("message", "reasoning", "function_call", "function_call_output") {
+		case "reasoning":
+			if thoughts := readContent(item.get("content")); len(thoughts) > 0 {
+				if m := turn(); m.Reasoning != "" || m.Content != nil || m.ToolCalls != nil {
+					messages = append(messages, chat.Message{Role: "assistant"}) // reasoning starts a turn
+				}
+				turn().Reasoning = strings.Join(thoughts, "\n")
+			}
+		case "function_call":
+			m := turn()
+			m.ToolCalls = append(m.ToolCalls, readCall(item.get("call_id").required(), item))
+		case "function_call_output":
+			messages = append(messages, chat.Message{
+				Role: "tool", ToolCallID: item.get("call_id").required().text(), Content: readContent(item.get("output")),
+			})
+		default:
+			if m := readMessage(item); m.Role != "assistant" || m.ToolCalls != nil {
+				messages = append(messages, m)
+			} else {
+				own := turn()
+				own.Content = append(own.Content, m.Content...)
+			}
+		}
+	}
+	return messages
+}
+
+// responseHead returns the fields of a response that are known from the start. Most repeat the request.
+func (s *Service) responseHead(body object, t *task) dict {
+	head := dict{
+		"id": newID("resp_"), "object": "response", "created_at": time.Now().Unix(), "model": s.model.Name,
+		"status": "in_progress", "output": []any{}, "error": nil, "incomplete_details": nil, "store": false,
+		"temperature": t.base.Sampling.Temperature, "top_p": t.base.Sampling.TopP,
+	}
+	for name, otherwise := range map[string]string{
+		"instructions": "null", "max_output_tokens": "null", "metadata": "{}", "reasoning": "null", "parallel_tool_calls": "true",
+		"tools": "[]", "tool_choice": `"auto"`, "text": `{"format":{"type":"text"}}`,
+	} {
+		if head[name] = json.RawMessage(otherwise); body.get(name).present() {
+			head[name] = json.RawMessage(body.get(name).value.Raw)
+		}
+	}
+	return head
+}
