@@ -21,6 +21,7 @@ const (
 type attention struct {
 	ops.Attention
 	*Backend
+	keys, values        []uint16
 	kvHeads, group, dim int
 	width               int // of a row of QKV
 }
@@ -30,7 +31,10 @@ type attention struct {
 type querySpan struct{ sequence, first, count int }
 
 func (b *Backend) attention(op ops.Attention) (func(), error) {
-	a := &attention{Attention: op, Backend: b, kvHeads: op.KVHeads(), dim: op.HeadDim(), width: op.QKV.Dim(1)}
+	a := &attention{
+		Attention: op, Backend: b, keys: bf16s(op.Keys), values: bf16s(op.Values),
+		kvHeads: op.KVHeads(), dim: op.HeadDim(), width: op.QKV.Dim(1),
+	}
 	if a.dim%kernel.MaxLanes != 0 || op.Heads%a.kvHeads != 0 {
 		return nil, fmt.Errorf("attention has %d heads of size %d over %d key-value heads: "+
 			"the size must be a multiple of 16, and the heads of the key-value heads", op.Heads, a.dim, a.kvHeads)
@@ -63,8 +67,8 @@ func (a *attention) prepare(w *worker, t int) {
 	slot := int(i32s(a.Batch.CacheSlots)[t])
 	for h := range a.kvHeads {
 		at := (slot/ops.PageSize*a.kvHeads+h)*ops.PageSize + slot%ops.PageSize
-		w.Narrow(rowOf(bf16s(a.Keys), at, a.dim), rowOf(x, a.Heads+h, a.dim))
-		copy(rowOf(bf16s(a.Values), at, a.dim), rowOf(qkv, a.Heads+a.kvHeads+h, a.dim))
+		w.Narrow(rowOf(a.keys, at, a.dim), rowOf(x, a.Heads+h, a.dim))
+		copy(rowOf(a.values, at, a.dim), rowOf(qkv, a.Heads+a.kvHeads+h, a.dim))
 	}
 }
 
@@ -139,9 +143,9 @@ type cacheBlock struct {
 	start  int // the first position
 }
 
-// from returns Keys or Values from the block's position i on.
-func (c *cacheBlock) from(cache ops.Tensor, i int) []uint16 {
-	return bf16s(cache)[((int(c.pages[i/ops.PageSize])*c.kvHeads+c.kvHead)*ops.PageSize+i%ops.PageSize)*c.dim:]
+// from returns keys or values from the block's position i on.
+func (c *cacheBlock) from(cache []uint16, i int) []uint16 {
+	return cache[((int(c.pages[i/ops.PageSize])*c.kvHeads+c.kvHead)*ops.PageSize+i%ops.PageSize)*c.dim:]
 }
 
 func (c *cacheBlock) visible(s softmax) int { return min(s.length-c.start, keyBlock) }
@@ -160,8 +164,8 @@ func (c *cacheBlock) absorb(w *worker, states []softmax, packed, sums []float32)
 	for r, i := 0, 0; r < rows; r++ {
 		for end := c.visible(states[r]); i < end; {
 			n := min(end-i, ops.PageSize-i%ops.PageSize)
-			next := c.from(c.Values, min(i+n, end-1))
-			w.Blend(sums[r*c.dim:], rows-r, c.dim, scores[r*keyBlock+i:], keyBlock, c.from(c.Values, i), n, next)
+			next := c.from(c.values, min(i+n, end-1))
+			w.Blend(sums[r*c.dim:], rows-r, c.dim, scores[r*keyBlock+i:], keyBlock, c.from(c.values, i), n, next)
 			i += n
 		}
 	}
@@ -171,12 +175,12 @@ func (c *cacheBlock) absorb(w *worker, states []softmax, packed, sums []float32)
 func (c *cacheBlock) score(w *worker, scores, packed []float32, rows, n int) {
 	clear(scores)
 	for i := 0; i < n; i += ops.PageSize {
-		next := c.from(c.Values, 0)
+		next := c.from(c.values, 0)
 		if i+ops.PageSize < n {
-			next = c.from(c.Keys, i+ops.PageSize)
+			next = c.from(c.keys, i+ops.PageSize)
 		}
 		ahead := kernel.Prefetch(next, 1)
-		w.Product(scores[i:], keyBlock, packed, rows, c.from(c.Keys, i), c.dim, ops.PageSize, c.dim, &ahead)
+		w.Product(scores[i:], keyBlock, packed, rows, c.from(c.keys, i), c.dim, ops.PageSize, c.dim, &ahead)
 	}
 }
 

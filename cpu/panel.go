@@ -73,3 +73,26 @@ func (w *worker) multiply(y []float32, yStride int, x []float32, rows int, p pan
 		}
 	}
 }
+
+// stream sets y to the product of one packed tile and a panel of whole tiles, which is bound by memory.
+// It reads the panel's quarters side by side: a core fetches a few long streams ahead by itself, and much
+// faster than it does one, with or without prefetch instructions.
+func (w *worker) stream(y []float32, yStride int, x []float32, rows int, p panel) {
+	const streams = kernel.TileCols
+	length := p.cols / streams
+	sums := w.b.take(rows * p.cols) // [rows, length, streams]
+	clear(sums)
+	for c := range length {
+		for from := 0; from < p.depth; from += depthBlock {
+			depth := min(depthBlock, p.depth-from)
+			w.Product(sums[c*streams:], p.cols, x[rows*from:], rows, p.weight[c*p.depth+from:], length*p.depth, streams, depth, &kernel.Ahead{})
+		}
+	}
+	for r := range rows {
+		from, to := rowOf(sums, r, p.cols), y[r*yStride:]
+		for c := range length {
+			group := (*[streams]float32)(from[c*streams:])
+			to[c], to[length+c], to[2*length+c], to[3*length+c] = group[0], group[1], group[2], group[3]
+		}
+	}
+}

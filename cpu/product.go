@@ -11,14 +11,9 @@ const (
 	depthBlock = 1024 // a packed tile this deep stays in the first-level cache while a panel streams past
 
 	blockRows = 16 * kernel.TileRows // rows that share one reading of the weights
+	panelCols = 32                   // weight rows that stay in the second-level cache while every tile passes over them
 	unitCols  = kernel.MaxLanes      // columns in a unit of work
 	spanCols  = 256                  // columns summed before they are stored
-)
-
-// Weight rows in a panel, which is also how far ahead they are prefetched.
-var (
-	narrowPanel = 8  // for one tile, which reads each weight once
-	widePanel   = 64 // for more: a panel stays in the second-level cache while every tile passes over it
 )
 
 // product is the job that multiplies rows by weights, for Linear and Experts alike.
@@ -96,14 +91,16 @@ func (p *product) span(w *worker, index, lo, hi, end int) {
 	sums := w.a.take(len(b.rows) * stride)
 	clear(sums)
 
-	x, panelCols := w.pack(packKey{p.serial, index}, b.rows, p.depth), widePanel
-	if len(b.rows) <= kernel.TileRows {
-		panelCols = narrowPanel
-	}
+	x := w.pack(packKey{p.serial, index}, b.rows, p.depth)
 	weights := func(h, col int) []uint16 { return b.weight[(h*p.cols+col)*p.depth:] }
 	for h := range p.halves() {
-		for col := lo; col < hi; col += panelCols {
-			next := weights(h, col) // which is to fetch nothing new
+		y, col := sums[h*half:], lo
+		if len(b.rows) <= kernel.TileRows {
+			col += (hi - lo) / kernel.TileCols * kernel.TileCols
+			w.stream(y, stride, x, len(b.rows), panel{weights(h, lo), col - lo, p.depth})
+		}
+		for ; col < hi; col += panelCols {
+			var next []uint16
 			switch {
 			case col+panelCols < hi:
 				next = weights(h, col+panelCols)
@@ -112,7 +109,7 @@ func (p *product) span(w *worker, index, lo, hi, end int) {
 			case hi < end:
 				next = weights(0, hi)
 			}
-			w.multiply(sums[h*half+col-lo:], stride, x, len(b.rows), panel{weights(h, col), min(panelCols, hi-col), p.depth}, next)
+			w.multiply(y[col-lo:], stride, x, len(b.rows), panel{weights(h, col), min(panelCols, hi-col), p.depth}, next)
 		}
 	}
 	for i, r := range b.rows {

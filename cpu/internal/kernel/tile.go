@@ -2,19 +2,23 @@ package kernel
 
 import "unsafe"
 
-// Ahead is memory to prefetch while a kernel works on other memory. It is only a hint, and need not be valid.
+// Ahead is memory for Product to prefetch while it works. The zero value is none.
 type Ahead struct {
-	at   uintptr
-	pace uintptr // the bytes to fetch for each cache line that Product reads
+	at   uintptr // never read, so it may run past the end of an allocation
+	pace uintptr // the bytes to fetch for each cache line of weights
 }
 
 const lineBytes = 64
 
-// Prefetch returns the Ahead that fetches from the start of next on, as many bytes as the given number of
-// passes read each.
+// Prefetch returns the Ahead that covers as much of next as the weights at hand, in that many passes over them.
 func Prefetch(next []uint16, passes int) Ahead {
-	return Ahead{uintptr(unsafe.Pointer(unsafe.SliceData(next))), uintptr((lineBytes + passes - 1) / passes)}
+	if len(next) == 0 {
+		return Ahead{}
+	}
+	return Ahead{address(next), uintptr((lineBytes + passes - 1) / passes)}
 }
+
+func address[T any](s []T) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(s))) }
 
 // PackedLen returns the floats that one row of the given depth takes in a packed tile.
 func (s *Set) PackedLen(depth int) int {
@@ -43,6 +47,9 @@ func (s *Set) Pack(tile []float32, row, rows int, src []uint16) {
 // Ahead moves past what was prefetched.
 func (s *Set) Product(y []float32, yStride int, x []float32, rows int, w []uint16, wStride, cols, depth int, ahead *Ahead) {
 	_, _, _ = y[(rows-1)*yStride+cols-1], x[rows*s.PackedLen(depth)-1], w[(cols-1)*wStride+depth-1]
+	if ahead.pace == 0 {
+		ahead.at = address(x) // prefetching what is in the cache is free, and an unmapped address is not
+	}
 	s.product[rows-1](y, yStride, x, w, wStride, cols, depth, ahead.at, ahead.pace)
 	ahead.at += uintptr(2*cols*depth) / lineBytes * ahead.pace
 }
@@ -52,5 +59,5 @@ func (s *Set) Product(y []float32, yStride int, x []float32, rows int, w []uint1
 // It prefetches as much of next as it reads of v.
 func (s *Set) Blend(y []float32, rows, channels int, p []float32, pStride int, v []uint16, count int, next []uint16) {
 	_, _, _ = y[rows*channels-1], p[(rows-1)*pStride+count-1], v[count*channels-1]
-	s.blend[rows-1](y, channels, p, pStride, v, count, Prefetch(next, 1).at)
+	s.blend[rows-1](y, channels, p, pStride, v, count, address(next))
 }
