@@ -1,60 +1,133 @@
 // Package chat turns a conversation into a model's prompt, and the model's output into a reply.
+//
+// [Template.Render] runs the checkpoint's own Jinja template, and gives the bytes that transformers gives. Only
+// where the template would fail on a valid conversation, or drop its tools, calls or results, is the conversation
+// first put in a form that the template can take. A [Parser] reads the reply, in the format that the template shows.
 package chat
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
-	"github.com/ardanlabs/jinja"
+	"github.com/tidwall/gjson"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Template is a model's chat template. It is safe for concurrent use.
 type Template struct {
-	jinja    *jinja.Template
-	bos, eos string
-	style    style
+	plain, withTools *variant // the same, unless the model has a template named tool_use
+	tokens           map[string]string
 }
+
+// tokenNames are the special tokens that transformers shows to a template.
+var tokenNames = []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}
 
 // Load reads the chat template of the model in dir. With none there, the error is [ErrNoTemplate].
+//
+// It looks in chat_template.jinja and additional_chat_templates/tool_use.jinja, then in tokenizer_config.json, then
+// in chat_template.json. Special tokens come from tokenizer_config.json, then from special_tokens_map.json.
 func Load(dir string) (*Template, error) {
-	var config struct {
-		Template string `json:"chat_template"`
-		BOS      string `json:"bos_token"`
-		EOS      string `json:"eos_token"`
-	}
-	if data, err := os.ReadFile(filepath.Join(dir, "tokenizer_config.json")); err == nil {
-		if err := json.Unmarshal(data, &config); err != nil {
-			return nil, err
+	f := folder{dir: dir}
+	config, tokenMap := f.json("tokenizer_config.json"), f.json("special_tokens_map.json")
+	tokens := map[string]string{}
+	for _, name := range tokenNames {
+		text := func(file gjson.Result) string { return cmp.Or(file.Get(name).Str, file.Get(name+".content").Str) }
+		if token := cmp.Or(text(config), text(tokenMap)); token != "" {
+			tokens[name] = token
 		}
 	}
-	if data, err := os.ReadFile(filepath.Join(dir, "chat_template.jinja")); err == nil {
-		config.Template = string(data)
+	named := func(name string) string {
+		return config.Get(`chat_template.#(name=="` + name + `").template`).Str
 	}
-	if config.Template == "" {
+	plain := cmp.Or(f.text("chat_template.jinja"), config.Get("chat_template").Str, named("default"),
+		f.json("chat_template.json").Get("chat_template").Str)
+	withTools := cmp.Or(f.text(filepath.Join("additional_chat_templates", "tool_use.jinja")), named("tool_use"))
+	switch {
+	case f.err != nil:
+		return nil, f.err
+	case plain == "" && withTools == "":
 		return nil, ErrNoTemplate
 	}
-	compiled, err := jinja.Compile(config.Template)
-	return &Template{compiled, config.BOS, config.EOS, recognise(config.Template)}, err
+	t, err := compile(cmp.Or(plain, withTools), withTools, tokens)
+	if err != nil {
+		return nil, fmt.Errorf("the chat template in %s: %w", dir, err)
+	}
+	return t, nil
 }
 
-func (t *Template) variant(Conversation) *Template { return t }
+func compile(plain, withTools string, tokens map[string]string) (*Template, error) {
+	t := &Template{tokens: tokens}
+	var err error
+	if t.plain, err = newVariant(plain, tokens); err != nil {
+		return nil, err
+	}
+	if t.withTools = t.plain; withTools != "" {
+		if t.withTools, err = newVariant(withTools, tokens); err != nil {
+			return nil, fmt.Errorf("tool_use: %w", err)
+		}
+	}
+	return t, nil
+}
+
+// A folder reads files that may be absent, and gathers the errors.
+type folder struct {
+	dir string
+	err error
+}
+
+func (f *folder) text(name string) string {
+	data, err := os.ReadFile(filepath.Join(f.dir, name))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		f.err = errors.Join(f.err, err)
+	}
+	text, err := decodeText(data)
+	f.err = errors.Join(f.err, err)
+	return text
+}
+
+func (f *folder) json(name string) gjson.Result {
+	text := f.text(name)
+	if strings.TrimSpace(text) != "" && !json.Valid([]byte(text)) {
+		err := json.Unmarshal([]byte(text), new(any))
+		f.err = errors.Join(f.err, fmt.Errorf("%s is not JSON: %w", filepath.Join(f.dir, name), err))
+		return gjson.Result{}
+	}
+	return gjson.Parse(text)
+}
+
+// decodeText takes UTF-8, or what a byte-order mark announces.
+func decodeText(data []byte) (string, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return string(data), err
+}
 
 // EOSToken is the end-of-turn token that tokenizer_config.json names, or "".
-func (t *Template) EOSToken() string { return t.eos }
+func (t *Template) EOSToken() string { return t.tokens["eos_token"] }
+
+func (t *Template) variant(c Conversation) *variant {
+	if len(c.Tools) > 0 {
+		return t.withTools
+	}
+	return t.plain
+}
 
 // Render returns the prompt for c. It holds any BOS already, so encode it with no post-processor.
 // An error is an [*Error].
 func (t *Template) Render(c Conversation) (string, error) {
-	var messages []any
-	for _, m := range c.Messages {
-		messages = append(messages, map[string]any{"role": m.Role, "content": m.Content.text()})
+	switch {
+	case len(c.Messages) == 0:
+		return "", refuse("the conversation has no messages")
+	case c.ContinueFinalMessage && c.AddGenerationPrompt:
+		return "", refuse("continue_final_message cannot be joined with add_generation_prompt")
+	case c.ContinueFinalMessage:
+		return t.variant(c).renderUnfinished(c)
 	}
-	text, err := t.jinja.Render(map[string]any{
-		"messages": messages, "add_generation_prompt": c.AddGenerationPrompt, "bos_token": t.bos, "eos_token": t.eos,
-	})
-	if err != nil {
-		return "", refuse("%v", err)
-	}
-	return text, nil
+	return t.variant(c).render(c)
 }

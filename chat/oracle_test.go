@@ -1,0 +1,132 @@
+package chat
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/shunt/shunt/chat/internal/jinja"
+)
+
+var (
+	testTokens = map[string]string{"bos_token": "<s>", "eos_token": "</s>"}
+	testTime   = time.Date(2025, 3, 7, 14, 5, 9, 0, time.UTC)
+)
+
+func mustCompile(t testing.TB, source string) *Template {
+	t.Helper()
+	template, err := compile(source, "", testTokens)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return template
+}
+
+// named loads one of our templates or one of the public ones.
+func named(t testing.TB, name string) *Template {
+	t.Helper()
+	for _, dir := range []string{"testdata", "../../shared/data/templates"} {
+		if data, err := os.ReadFile(filepath.Join(dir, name+".jinja")); !errors.Is(err, fs.ErrNotExist) {
+			return mustCompile(t, string(data))
+		}
+	}
+	t.Skipf("the public template %s is not in ../shared/data/templates", name)
+	return nil
+}
+
+func readJSON[T any](t testing.TB, path string) (v T) {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(data, &v)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return v
+}
+
+// An oracleCase is a conversation that scripts/chat_fixtures.py gave to transformers.
+type oracleCase struct {
+	Messages, Tools json.RawMessage
+	Kwargs          map[string]json.RawMessage
+	Prompt          *bool `json:"add_generation_prompt"`
+	Continue        bool  `json:"continue_final_message"`
+}
+
+func (o oracleCase) conversation(t testing.TB) Conversation {
+	t.Helper()
+	c := Conversation{AddGenerationPrompt: o.Prompt == nil, ContinueFinalMessage: o.Continue, Kwargs: o.Kwargs, Now: testTime}
+	if err := json.Unmarshal(o.Messages, &c.Messages); err != nil {
+		t.Fatal(err)
+	}
+	if err := json.Unmarshal(o.Tools, &c.Tools); err != nil && o.Tools != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+// forEachRendering passes check a function that compares a text with transformers' for a named case.
+func forEachRendering(t *testing.T, check func(t *testing.T, template, name string, v *Template, o oracleCase, compare func(as, text string, err error))) {
+	cases := readJSON[map[string]oracleCase](t, "testdata/conversations.json")
+	for template, digests := range readJSON[map[string]map[string]string](t, "testdata/rendered.json") {
+		t.Run(template, func(t *testing.T) {
+			v := named(t, template)
+			for name, o := range cases {
+				check(t, template, name, v, o, func(as, text string, err error) {
+					var got string // as where transformers fails
+					if err == nil {
+						got = fmt.Sprintf("%.8x", sha256.Sum256([]byte(text)))
+					}
+					if want, ok := digests[as]; !ok || got != want {
+						t.Errorf("%s: got the digest %q, want %q; error %v, text:\n%s", name, got, want, err, text)
+					}
+				})
+			}
+		})
+	}
+}
+
+// With the same variables, the interpreter gives the same bytes, and fails in the same cases.
+func TestTemplatesRunAsInTransformers(t *testing.T) {
+	forEachRendering(t, func(t *testing.T, _, name string, v *Template, o oracleCase, compare func(string, string, error)) {
+		if o.Continue {
+			return
+		}
+		variables, err := v.plain.variables(o.conversation(t))
+		if err != nil {
+			t.Fatal(err)
+		}
+		variables["messages"], _ = jinja.FromJSON(o.Messages)
+		variables["tools"], _ = jinja.FromJSON(o.Tools)
+		text, err := v.plain.jinja.Render(variables)
+		compare(name, text, err)
+	})
+}
+
+// Render departs from transformers only where a template would lose part of the conversation.
+func TestRenderEqualsTransformers(t *testing.T) {
+	forEachRendering(t, func(t *testing.T, template, name string, v *Template, o oracleCase, compare func(string, string, error)) {
+		c := o.conversation(t)
+		hasCalls := slices.ContainsFunc(c.Messages, func(m Message) bool { return len(m.ToolCalls) > 0 })
+		as := strings.TrimSuffix(name, ", string arguments")
+		switch {
+		case strings.Contains(template, "granite") && hasCalls,
+			strings.Contains(template, "deepseek") && len(c.Tools) > 0,
+			strings.Contains(template, "gpt-oss") && as == "parallel calls":
+			return
+		case template == "trl-deepseekv3" && hasCalls:
+			as += ", string arguments"
+		}
+		text, err := v.Render(c)
+		compare(as, text, err)
+	})
+}
