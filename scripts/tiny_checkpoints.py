@@ -322,7 +322,7 @@ def logprob_error(logits: Tensor, want: Tensor) -> Tensor:
 def write(name: str, folder: Path) -> str:
     """Writes a checkpoint from the current random state, and returns its figures."""
     family = FAMILIES[name]
-    config = {"model_type": name} | COMMON | family.config
+    config: dict[str, Any] = {"model_type": name} | COMMON | family.config
     model = build(config)
     randomize(model, config)
     model.to(getattr(torch, family.dtype)).save_pretrained(folder, max_shard_size=family.shard_size)

@@ -13,6 +13,8 @@ import (
 	"strings"
 )
 
+const alteredAdvice = "a proxy or a mirror may be altering it"
+
 // place makes f appear in the snapshot, and downloads it unless another revision or process already has.
 func (d *download) place(ctx context.Context, f file) error {
 	lock, err := d.cache.lock(ctx, f, func() {
@@ -55,9 +57,8 @@ func (d *download) writeBlob(ctx context.Context, f file) error {
 			break
 		}
 		if !resumed {
-			return errors.Join(
-				fmt.Errorf("its hash is %s, and the hub lists %s; a proxy or a mirror may be altering it", got, f.digest()),
-				os.Remove(p.out.Name()))
+			err := fmt.Errorf("its hash is %s, and the hub lists %s; %s", got, f.digest(), alteredAdvice)
+			return errors.Join(err, os.Remove(p.out.Name()))
 		}
 		if err := p.restart(); err != nil {
 			return err
@@ -133,8 +134,7 @@ func (p *partial) receive(reply *http.Response) error {
 		}
 	} else {
 		if reply.ContentLength >= 0 && reply.ContentLength != p.Size {
-			return fmt.Errorf("the hub lists %d bytes and sends %d; a proxy or a mirror may be altering it",
-				p.Size, reply.ContentLength)
+			return fmt.Errorf("the hub lists %d bytes and sends %d; %s", p.Size, reply.ContentLength, alteredAdvice)
 		}
 		if err := p.restart(); err != nil {
 			return err

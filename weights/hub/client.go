@@ -108,10 +108,12 @@ func (c *client) list(ctx context.Context, commit string) (listing, error) {
 		}
 		for _, e := range page {
 			if !fs.ValidPath(e.Path) || e.Path == "." || strings.ContainsFunc(e.Path, unicode.IsControl) {
-				return nil, fmt.Errorf("the hub lists %.200q, which is no name for a file in the model's folder", e.Path)
+				return nil, fmt.Errorf("the hub lists %.200q, which is no name for a file in a folder", e.Path)
 			}
 			if e.Type == "file" {
-				files[e.Path] = file{Size: e.Size, GitHash: e.OID, LFSHash: e.LFS.OID, LFSSize: e.LFS.Size, XetHash: e.XetHash}
+				files[e.Path] = file{
+					Size: e.Size, GitHash: e.OID, LFSHash: e.LFS.OID, LFSSize: e.LFS.Size, XetHash: e.XetHash,
+				}
 			}
 		}
 		if next == nil {

@@ -79,7 +79,8 @@ func (c *client) explainStatus(reply *http.Response) error {
 		}
 		return &transientError{cause: errors.New(answer), pause: pause}
 	case reply.Header.Get("X-Error-Code") == "GatedRepo":
-		return fmt.Errorf("%s; the model is gated: accept its terms at %s, and %s", answer, c.url(c.name).Redacted(), token)
+		return fmt.Errorf("%s; the model is gated: accept its terms at %s, and %s",
+			answer, c.url(c.name).Redacted(), token)
 	case reply.Header.Get("X-Error-Code") == "EntryNotFound", !c.isEndpoint(reply.Request.URL):
 		return errors.New(answer)
 	case status == http.StatusUnauthorized, status == http.StatusForbidden, status == http.StatusNotFound:
