@@ -71,7 +71,9 @@ func (p *Parser) afterCall(closes []string) state {
 			}
 		}
 		if len(closes) == 0 {
-			p.trimNext = newlines
+			if !p.answered {
+				p.trimNext = newlines
+			}
 			return p.content
 		}
 		if _, wait := p.accept(closes[0]); wait {

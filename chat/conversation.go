@@ -25,7 +25,7 @@ type Conversation struct {
 	Kwargs map[string]json.RawMessage
 	// Now is the time that the template sees. The zero value means the present.
 	Now time.Time
-	// Escape, if set, is applied to the content of every message but the assistant's. With a tokenizer's Escape
+	// Escape, if set, is applied to the text of every message but the assistant's. With a tokenizer's Escape
 	// here and its EncodeEscaped on the result, control tokens spelled out in those messages stay plain text.
 	Escape func(string) string
 }
@@ -63,10 +63,9 @@ func (m *Message) UnmarshalJSON(data []byte) error {
 }
 
 // Content is the text of a message, in parts. It decodes from null, a string, or an array of text parts;
-// a part of another type gives an [*Error] that names the type.
+// a part of another type gives an [*Error] that names the type. A template sees the parts joined by newlines.
 type Content []string
 
-// text is what a template sees.
 func (c Content) text() string { return strings.Join(c, "\n") }
 
 // UnmarshalJSON implements [json.Unmarshaler].

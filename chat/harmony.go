@@ -22,14 +22,14 @@ var (
 
 // harmonyReader reads the messages of one reply.
 type harmonyReader struct {
-	p                  *Parser
-	reasoned, answered bool
+	p        *Parser
+	reasoned bool
 }
 
 func (p *Parser) harmonyStart() state {
 	h := &harmonyReader{p: p}
 	if p.opening == inAnswer {
-		return h.body(p.emitContent, &h.answered)
+		return h.body(p.emitContent, &p.answered)
 	}
 	return h.message
 }
@@ -46,7 +46,7 @@ func (h *harmonyReader) message() state {
 	case wait:
 		return nil
 	case found == "":
-		return h.body(p.emitContent, &h.answered)
+		return h.body(p.emitContent, &p.answered)
 	}
 	start := p.pos
 	return func() state {
@@ -62,7 +62,7 @@ func (h *harmonyReader) message() state {
 		if strings.Contains(header, "<|channel|>analysis") {
 			return h.body(p.emitReasoning, &h.reasoned)
 		}
-		return h.body(p.emitContent, &h.answered)
+		return h.body(p.emitContent, &p.answered)
 	}
 }
 

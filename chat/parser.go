@@ -26,8 +26,8 @@ type CallDelta struct {
 // A Parser splits one reply, as it arrives, into reasoning, content and tool calls. Where the text is cut makes no
 // difference to the joined pieces. It never fails: what starts like a call and names no function is content.
 //
-// White space around reasoning and next to calls is dropped. A reply with neither passes through unchanged.
-// A Parser holds no resource, and is not safe for concurrent use.
+// White space around reasoning and calls is dropped, but for what parts two stretches of content.
+// A reply with neither passes through unchanged. A Parser holds no resource, and is not safe for concurrent use.
 type Parser struct {
 	style
 	cursor
@@ -37,6 +37,7 @@ type Parser struct {
 
 	deltas    []Delta
 	called    int    // how many calls have been named
+	answered  bool   // some content has been passed on
 	callStart int    // where the text of an unnamed call starts
 	gapStart  int    // where the white space starts that is held back, or -1
 	trimNext  string // characters to drop before the next reasoning or content
@@ -219,6 +220,7 @@ func (p *Parser) emitReasoning(text string) {
 func (p *Parser) emitContent(text string) {
 	if text = p.trimStart(text); text != "" {
 		p.deltas = append(p.deltas, Delta{Content: text})
+		p.answered = true
 	}
 }
 
