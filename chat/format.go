@@ -169,7 +169,8 @@ var harmony = &format{
 	syntax: CallSyntax{BeforeName: "<|channel|>commentary to=functions.", AfterName: " <|constrain|>json<|message|>"},
 }
 
-// formats puts each before those whose signs it shares. Hermes has none, and so takes every other template.
+// formats puts each before those whose signs it shares. Hermes has none, and so takes every other template,
+// which suits those that write no calls of their own.
 var formats = []*format{harmony, kimi, deepSeekV3, deepSeekV31, miniMax, glm, qwenXML, mistralArgs, mistral, granite, hermes}
 
 // tagPair is the text around a stretch of a reply.

@@ -126,6 +126,8 @@ func (t *Template) Render(c Conversation) (string, error) {
 		return "", refuse("the conversation has no messages")
 	case c.ContinueFinalMessage && c.AddGenerationPrompt:
 		return "", refuse("continue_final_message cannot be joined with add_generation_prompt")
+	case len(c.Tools) > 0 && t.withTools.foreignCalls:
+		return "", refuse("tools are not supported for this model: its chat template writes calls in an unknown format")
 	case c.ContinueFinalMessage:
 		return t.variant(c).renderUnfinished(c)
 	}

@@ -160,6 +160,25 @@ func TestToolsAreDescribedWhereATemplateIgnoresThem(t *testing.T) {
 	}
 }
 
+func TestToolsAreRefusedWhereCallsCouldNotBeRead(t *testing.T) {
+	template := mustCompile(t, `{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}CALL {{ c | tojson }}{% endfor %}{% endfor %}`)
+	c := Conversation{Messages: []Message{question}}
+	if _, err := template.Render(c); err != nil {
+		t.Errorf("with no tools: %v", err)
+	}
+	c.Tools = testTools
+	if _, err := template.Render(c); err == nil || !strings.Contains(err.Error(), "tools are not supported") {
+		t.Errorf("with tools: %v", err)
+	}
+}
+
+func TestContentComesInPartsToATemplateThatReadsOnlyThose(t *testing.T) {
+	template := mustCompile(t, `{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}`)
+	if got, err := template.Render(Conversation{Messages: []Message{question}}); got != "What now?" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestEscapeKeepsUsersTextPlain(t *testing.T) {
 	template, err := Load(tinyModel)
 	tokens, err2 := tokenizer.Load(tinyModel)

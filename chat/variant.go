@@ -18,6 +18,8 @@ type variant struct {
 	tokens map[string]string
 
 	knowsDeveloper  bool
+	contentParts    bool // it wants content as a list of parts, not as text
+	foreignCalls    bool // it writes calls in a format that no parser of ours reads
 	stringArguments bool // it wants a call's arguments as text, not as an object
 	// What the template drops or fails on, and is written into messages for it.
 	dropsCalls, dropsResults, dropsTools, dropsSystem bool
@@ -35,27 +37,35 @@ func newVariant(source string, tokens map[string]string) (*variant, error) {
 	return v, nil
 }
 
-// probe learns what the template can do by trying it.
+// probe learns what the template can do by trying it. Each finding changes how the later trials are rendered.
 func (v *variant) probe() {
 	shows := func(want string, c Conversation) bool {
 		text, err := v.render(c)
 		return err == nil && strings.Contains(text, want) && !strings.Contains(text, "{'probe_key'")
 	}
-	ask := Message{Role: "user", Content: Content{"Go on."}}
+	ask := Message{Role: "user", Content: Content{"probe_question"}}
 	call := Message{Role: "assistant", ToolCalls: []ToolCall{{"probe0001", Function{"probe", `{"probe_key": "probe_value"}`}}}}
 	result := Message{Role: "tool", Content: Content{"probe_result"}, ToolCallID: "probe0001"}
 	system := Message{Role: "system", Content: Content{"probe_system"}}
 	tools := []json.RawMessage{json.RawMessage(`{"type": "function", "function": {"name": "probe", "description": "probe_tool",
 		"parameters": {"type": "object", "properties": {"probe_key": {"type": "string", "description": "A key."}}, "required": []}}}`)}
 
+	if asked := (Conversation{Messages: []Message{ask}}); !shows("probe_question", asked) {
+		v.contentParts = true
+		v.contentParts = shows("probe_question", asked)
+	}
 	v.dropsSystem = !shows("probe_system", Conversation{Messages: []Message{system, ask}})
-	v.dropsTools = !shows("probe_tool", Conversation{Messages: []Message{ask}, Tools: tools})
 	called := Conversation{Messages: []Message{ask, call}, Tools: tools}
 	if !shows("probe_value", called) {
 		v.stringArguments = true
 		v.dropsCalls = !shows("probe_value", called)
 	}
+	if v.calls != harmony {
+		v.foreignCalls = !slices.ContainsFunc(v.calls.opens, func(marker string) bool { return shows(marker, called) }) &&
+			!v.dropsCalls
+	}
 	v.dropsResults = !shows("probe_result", Conversation{Messages: []Message{ask, call, result}, Tools: tools})
+	v.dropsTools = !shows("probe_tool", Conversation{Messages: []Message{ask}, Tools: tools})
 }
 
 func (v *variant) render(c Conversation) (string, error) {
@@ -160,6 +170,9 @@ func (v *variant) toolValues(tools []json.RawMessage) ([]any, error) {
 // messageValue leaves out the fields that are empty, since templates test for their presence.
 func (v *variant) messageValue(m Message) *jinja.Dict {
 	d := jinja.DictOf("role", m.Role, "content", m.Content.text())
+	if v.contentParts {
+		d.Set("content", &jinja.List{Items: []any{jinja.DictOf("type", "text", "text", m.Content.text())}})
+	}
 	optional := func(key, value string) {
 		if value != "" {
 			d.Set(key, value)

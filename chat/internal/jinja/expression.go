@@ -223,16 +223,33 @@ func (p *parser) subscript(object expression) expression {
 func (p *parser) arguments() func(*scope) Args {
 	var positional, named []expression
 	var names []string
+	var list, mapping expression // after * and **
 	if p.accept("(") {
 		p.commas(")", func() {
 			if t := p.tokens[0]; t.kind == nameToken && p.accept(t.text, "=") {
 				names, named = append(names, t.text), append(named, p.expression())
+			} else if p.accept("*") {
+				list = p.expression()
+			} else if p.accept("**") {
+				mapping = p.expression()
 			} else {
 				positional = append(positional, p.expression())
 			}
 		})
 	}
-	return func(s *scope) Args { return Args{evaluate(s, positional), names, evaluate(s, named)} }
+	return func(s *scope) Args {
+		a := Args{evaluate(s, positional), slices.Clip(names), evaluate(s, named)}
+		if list != nil {
+			a.Positional = append(a.Positional, iterate(list(s))...)
+		}
+		if mapping != nil {
+			d := as[*Dict](mapping(s), "a mapping")
+			for _, key := range d.keys {
+				a.names, a.named = append(a.names, asString(key)), append(a.named, d.at(key))
+			}
+		}
+		return a
+	}
 }
 
 var keywords = map[string]any{"true": true, "True": true, "false": false, "False": false, "none": nil, "None": nil}
