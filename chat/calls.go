@@ -117,7 +117,7 @@ func (o *callObject) member() state {
 	key, first := groups[1], groups[2]
 	isArguments := (key == "arguments" || key == "parameters") && !o.hasArguments
 	switch {
-	case !strings.Contains(`"[{`, first):
+	case !strings.ContainsAny(first, `"[{`):
 		return o.scalar
 	case isArguments && o.named && first == "{":
 		o.hasArguments = true

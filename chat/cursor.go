@@ -57,7 +57,8 @@ func (c *cursor) skip(characters string) bool {
 // upTo reads as far as the first marker, or as far as is sure to hold none.
 func (c *cursor) upTo(markers ...string) (text, found string) {
 	rest, n := c.rest(), 0
-	for wait := false; n < len(rest); n++ {
+	for ; n < len(rest); n++ {
+		var wait bool
 		if found, wait = c.startsWith(rest[n:], markers); found != "" || wait {
 			break
 		}

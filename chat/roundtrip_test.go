@@ -99,8 +99,9 @@ func TestNoTemplateLosesToolsCallsOrResults(t *testing.T) {
 				{"Be brief."}, {"The time."},
 				{"first argument", "first result", "second result", "Done."}, {"first argument", "second argument", "second result"},
 			} {
-				rest, found := text, false
+				rest := text
 				for _, want := range order {
+					var found bool
 					if _, rest, found = strings.Cut(rest, want); !found {
 						t.Fatalf("%q is missing or out of order in:\n%s", want, text)
 					}

@@ -150,8 +150,8 @@ func TestToolsAreDescribedWhereATemplateIgnoresThem(t *testing.T) {
 	description := "You can call these functions:\n" + string(testTools[0]) + "\n\nTo call one, write:\n" +
 		"<tool_call>\n{\"name\": \"FUNCTION_NAME\", \"arguments\": {\"PARAMETER\": \"VALUE\"}}\n</tool_call>"
 	for filter, want := range map[string]string{
-		"":                     "[system]" + description + "[user]What now?",
-		`if m.role == "user" `: "[user]" + description + "\n\nWhat now?",
+		"":                    "[system]" + description + "[user]What now?",
+		`if m.role == "user"`: "[user]" + description + "\n\nWhat now?",
 	} {
 		template := mustCompile(t, "{% for m in messages "+filter+"%}[{{ m.role }}]{{ m.content }}{% endfor %}")
 		if got, err := template.Render(Conversation{Messages: []Message{question}, Tools: testTools[:1]}); err != nil || got != want {

@@ -74,7 +74,7 @@ func (v *variant) render(c Conversation) (string, error) {
 		return "", err
 	}
 	text, err := v.jinja.Render(variables)
-	if raised, ok := errors.AsType[jinja.Raised](err); ok {
+	if raised, ok := errors.AsType[jinja.RaisedError](err); ok {
 		return "", refuse("the model's chat template refuses this conversation: %s", raised)
 	} else if err != nil {
 		return "", refuse("the model's chat template cannot render this conversation: %v", err)

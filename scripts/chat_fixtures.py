@@ -18,16 +18,19 @@ from transformers.utils.chat_template_utils import render_jinja_template
 ROOT = Path(__file__).resolve().parent.parent
 CHAT = ROOT / "chat"
 TEMPLATES = ROOT.parent / "shared" / "data" / "templates"
-NOW = datetime(2025, 3, 7, 14, 5, 9)  # noqa: DTZ001 (transformers' clock has no zone)
+NOW = datetime(2025, 3, 7, 14, 5, 9)
 
 Json = dict[str, Any]
 
-ODD = "\u00a0\x1c It's \"odd\": <b>&amp;</b> \\n {{ x }} {% y %}\r\n\ttab \u2028 \x7f \x01 é 你好 🙂\u3000\n"
+ODD = '\u00a0\x1c It\'s "odd": <b>&amp;</b> \\n {{ x }} {% y %}\r\n\ttab \u2028 \x7f \x01 é 你好 🙂\u3000\n'
 
 
 def tool(name: str, properties: Json, **more: Any) -> Json:
     parameters = {"type": "object", "properties": properties, **more}
-    return {"type": "function", "function": {"name": name, "description": f"Call {name}. {ODD}", "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": f"Call {name}. {ODD}", "parameters": parameters},
+    }
 
 
 TOOLS = [
@@ -90,9 +93,15 @@ def conversations() -> dict[str, Json]:
         "finished": {"messages": [ask, thought], "add_generation_prompt": False},
         "reasoning": {"messages": [ask, thought, ask]},
         "reasoning in content": {"messages": [ask, say("assistant", "<think>\na\n</think>\n\nb</think>c"), ask]},
-        "thinking on": {"messages": [ask], "kwargs": {"enable_thinking": True, "thinking": True, "reasoning_effort": "high"}},
+        "thinking on": {
+            "messages": [ask],
+            "kwargs": {"enable_thinking": True, "thinking": True, "reasoning_effort": "high"},
+        },
         "thinking off": {"messages": [ask], "kwargs": {"enable_thinking": False}},
-        "documents": {"messages": [ask], "kwargs": {"documents": documents, "controls": {"length": "short", "citations": True}}},
+        "documents": {
+            "messages": [ask],
+            "kwargs": {"documents": documents, "controls": {"length": "short", "citations": True}},
+        },
         "built-in tools": {"messages": [ask], "kwargs": {"builtin_tools": ["browser", "python"], "bos_token": "<b>"}},
         "continue": {"messages": [ask, say("assistant", "It is")], **unfinished},
         "continue after space": {"messages": [ask, say("assistant", "It is \n")], **unfinished},
@@ -100,7 +109,9 @@ def conversations() -> dict[str, Json]:
         "tools and system": {"messages": [system, ask], "tools": TOOLS},
         "call": {"messages": called, "tools": TOOLS},
         "call without tools": {"messages": [*called, say("assistant", "It is 21."), ask]},
-        "call after reasoning": {"messages": [ask, say("assistant", "", reasoning_content="Look.", tool_calls=[trip]), result(2, ODD)]},
+        "call after reasoning": {
+            "messages": [ask, say("assistant", "", reasoning_content="Look.", tool_calls=[trip]), result(2, ODD)]
+        },
         "parallel calls": {"messages": [ask, parallel, result(1, "21"), result(2, ODD), result(3, "")], "tools": TOOLS},
     }
 
@@ -135,7 +146,10 @@ def digest(text: str | None) -> str | None:
 
 
 def write_table(path: Path, table: Json) -> None:
-    rows = (f"{json.dumps(key, ensure_ascii=False)}: {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())
+    rows = (
+        f"{json.dumps(key, ensure_ascii=False)}: {json.dumps(value, ensure_ascii=False)}"
+        for key, value in table.items()
+    )
     path.write_text("{\n" + ",\n".join(rows) + "\n}\n", encoding="utf-8")
 
 
@@ -155,8 +169,12 @@ def templates() -> None:
     paths = sorted(TEMPLATES.glob("*.jinja"))
     if not paths:
         raise SystemExit(f"no templates in {TEMPLATES}")
-    sources = {path.stem: path.read_text(encoding="utf-8") for path in paths + sorted((CHAT / "testdata").glob("*.jinja"))}
-    table = {stem: {name: digest(render(source, case)) for name, case in cases.items()} for stem, source in sources.items()}
+    sources = {
+        path.stem: path.read_text(encoding="utf-8") for path in paths + sorted((CHAT / "testdata").glob("*.jinja"))
+    }
+    table = {
+        stem: {name: digest(render(source, case)) for name, case in cases.items()} for stem, source in sources.items()
+    }
     write_table(CHAT / "testdata" / "rendered.json", table)
 
 

@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -49,7 +50,11 @@ func charPattern(in func(rune) bool) pattern {
 
 // regexPattern compiles an expression in Oniguruma's syntax.
 func regexPattern(expr string) (pattern, error) {
-	re, err := regexp2.Compile(expr, regexp2.Multiline, regexp2.OptionMaxBacktrackingStackSize(-1))
+	var re *regexp2.Regexp
+	translated, err := translate(expr)
+	if err == nil {
+		re, err = regexp2.Compile(translated, regexp2.Multiline, regexp2.OptionMaxBacktrackingStackSize(-1))
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the regular expression %q is not supported: %w", expr, err)
 	}
@@ -69,4 +74,37 @@ func regexPattern(expr string) (pattern, error) {
 			return true
 		})
 	}, nil
+}
+
+const (
+	escapeSyntax = `\\[pP]\{[^}]*\}|\\.`
+	classSyntax  = `(?:\\.|[^\\\[\]&]|&[^\\\[\]&])+&?` // what stands inside a class that holds no other
+)
+
+var (
+	// atomSyntax is a plain class; a class less another; an escape; a group's flags; or any other character. A
+	// count with a plus after it may follow.
+	atomSyntax = regexp.MustCompile(`(?s)(\[` + classSyntax + `\]|\[(` + classSyntax + `)&&\[\^(` + classSyntax + `)\]\]|` +
+		escapeSyntax + `|\(\?[a-z-]+|.)(\{[\d,]+\}\+)?`)
+	// otherMeaning is syntax that both engines accept, and read in different ways.
+	otherMeaning = regexp.MustCompile(`^\[$|^\(\?i?[^i]|^(?:\\.|[^\\])*?\\[wWbBhH]`)
+)
+
+// translate rewrites an expression of Oniguruma's for regexp2, or says which part it cannot.
+func translate(expr string) (string, error) {
+	var b strings.Builder
+	for _, m := range atomSyntax.FindAllStringSubmatch(expr, -1) {
+		atom, class, less, count := m[1], m[2], m[3], m[4]
+		if otherMeaning.MatchString(atom) || atom == ")" && count != "" {
+			return "", fmt.Errorf("it uses %s", m[0])
+		}
+		if class != "" {
+			atom = "(?:(?![" + less + "])[" + class + "])"
+		}
+		if count != "" { // the plus repeats the count, where elsewhere it would make the count possessive
+			atom = "(?:" + atom + strings.TrimSuffix(count, "+") + ")+"
+		}
+		b.WriteString(atom)
+	}
+	return b.String(), nil
 }

@@ -6,6 +6,9 @@
 //	added tokens -> normalizer -> normalized added tokens -> pre-tokenizer -> BPE -> post-processor
 //
 // A file that needs a stage which is not implemented is refused at load, by that stage's name.
+//
+// Character classes and normal forms are those of Go's Unicode version. Hugging Face's classes are of a later
+// version and its normal forms of an earlier one, so ids can differ around a character that only one side knows.
 package tokenizer
 
 import (

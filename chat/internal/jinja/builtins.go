@@ -8,7 +8,7 @@ import (
 )
 
 var globals = map[string]Func{
-	"raise_exception": func(a Args) any { panic(Raised(str(or(a.bind("message")[0], "")))) },
+	"raise_exception": func(a Args) any { panic(RaisedError(str(or(a.bind("message")[0], "")))) },
 	"namespace":       func(a Args) any { return namespace{newDict(a)} },
 	"dict":            func(a Args) any { return newDict(a) },
 	"range":           newRange,

@@ -48,10 +48,10 @@ func (t *Template) Render(variables map[string]any) (_ string, err error) {
 	return r.out.String(), nil
 }
 
-// Raised is the error of a template that called raise_exception.
-type Raised string
+// RaisedError is the error of a template that called raise_exception.
+type RaisedError string
 
-func (r Raised) Error() string { return string(r) }
+func (r RaisedError) Error() string { return string(r) }
 
 // A failure unwinds the parser or the evaluator, as far as catch.
 type failure string
@@ -61,7 +61,7 @@ func fail(format string, args ...any) failure { return failure(fmt.Sprintf(forma
 func catch(err *error, line *int) {
 	switch e := recover().(type) {
 	case nil:
-	case Raised:
+	case RaisedError:
 		*err = e
 	case failure:
 		*err = fmt.Errorf("line %d: %s", *line, e)

@@ -62,7 +62,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 			t.Errorf("%.60q: got %v, want %q", source, err, want)
 		}
 	}
-	if _, err := render(`{{ raise_exception("no " ~ 1) }}`); !errors.Is(err, Raised("no 1")) {
+	if _, err := render(`{{ raise_exception("no " ~ 1) }}`); !errors.Is(err, RaisedError("no 1")) {
 		t.Errorf("raise_exception gave %v", err)
 	}
 }
