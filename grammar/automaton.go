@@ -1,0 +1,280 @@
+package grammar
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"slices"
+)
+
+// position is a place in a node, and what follows the node.
+type position struct {
+	node *node
+	at   int // the bytes, subs or repetitions that are done
+	next *stack
+}
+
+// stack is all that an output still has to match: a position, or any of several stacks. Equal stacks are one
+// value, and those that start alike share their start, so ambiguity under recursion does not multiply them.
+type stack struct {
+	position
+	any []*stack
+
+	id      uint64
+	visited uint64 // the last expansion that met it
+}
+
+// state is a stack with the ways in which it can go on.
+type state struct {
+	stack  *stack
+	leaves []*stack // those that read a byte or a token next
+	loops  []*stack // the repetitions of a class that may go on here
+	final  bool     // the output may end
+	mask   *tokenSet
+}
+
+// A transition is to a state's index, or one of these.
+const (
+	unknown = 0
+	dead    = -1
+)
+
+var errTooComplex = fmt.Errorf("the constraint is too ambiguous: one token needs more than the limit of %d steps", maxStepWork)
+
+// automaton is a deterministic automaton over bytes, built as it is visited. It is only a cache: a stack means the
+// same after a reset.
+type automaton struct {
+	stacks  map[position]*stack
+	unions  map[string]*stack
+	indices map[*stack]int32
+	states  []*state
+	table   []int32 // [states, 256]
+	memory  int     // an estimate, in bytes
+
+	end   *stack // with nothing left to match
+	clock uint64 // gives ids, and numbers expansions
+	work  int    // since the caller cleared it; past maxStepWork, states are not made and lookups give dead
+}
+
+func newAutomaton() *automaton {
+	a := &automaton{end: &stack{}}
+	a.reset()
+	return a
+}
+
+func (a *automaton) reset() {
+	a.stacks, a.unions, a.indices = map[position]*stack{}, map[string]*stack{}, map[*stack]int32{}
+	a.states, a.table, a.memory = make([]*state, 1), make([]int32, 256), 0
+}
+
+func (a *automaton) exhausted() bool { return a.work > maxStepWork }
+
+func (a *automaton) newStack(s stack) *stack {
+	a.clock++
+	s.id = a.clock
+	a.memory += 160 + 8*len(s.any)
+	return &s
+}
+
+func (a *automaton) push(n *node, at int, next *stack) *stack {
+	p := position{n, at, next}
+	s := a.stacks[p]
+	if s == nil {
+		s = a.newStack(stack{position: p})
+		a.stacks[p] = s
+	}
+	return s
+}
+
+// union returns the stack that matches what any in a non-empty list does.
+func (a *automaton) union(list []*stack) *stack {
+	if len(list) == 1 {
+		return list[0]
+	}
+	var flat []*stack
+	for _, s := range list {
+		if flat = append(flat, s.any...); s.any == nil {
+			flat = append(flat, s)
+		}
+	}
+	a.work += len(flat)
+	slices.SortFunc(flat, func(x, y *stack) int { return cmp.Compare(x.id, y.id) })
+	if flat = slices.Compact(flat); len(flat) == 1 {
+		return flat[0]
+	}
+	var key []byte
+	for _, s := range flat {
+		key = binary.AppendUvarint(key, s.id)
+	}
+	if s := a.unions[string(key)]; s != nil {
+		return s
+	}
+
+	var s *stack
+	if merged := a.mergeAlike(flat); len(merged) < len(flat) {
+		s = a.union(merged)
+	} else {
+		s = a.newStack(stack{any: flat})
+	}
+	a.unions[string(key)] = s
+	a.memory += 48 + len(key)
+	return s
+}
+
+// mergeAlike makes one stack of those that are at the same place in the same node.
+func (a *automaton) mergeAlike(list []*stack) []*stack {
+	nexts := make(map[position][]*stack, len(list))
+	var firsts []*stack
+	for _, s := range list {
+		top := position{node: s.node, at: s.at}
+		if nexts[top] = append(nexts[top], s.next); len(nexts[top]) == 1 {
+			firsts = append(firsts, s)
+		}
+	}
+	for i, s := range firsts {
+		if alike := nexts[position{node: s.node, at: s.at}]; len(alike) > 1 && !a.exhausted() {
+			firsts[i] = a.push(s.node, s.at, a.union(alike))
+		} else if len(alike) > 1 {
+			return list
+		}
+	}
+	return firsts
+}
+
+// expand finds how a stack can go on, other than through the stacks to skip.
+func (a *automaton) expand(from *stack, skip ...*stack) *state {
+	a.clock++
+	st, expansion := &state{stack: from}, a.clock
+	for _, s := range skip {
+		s.visited = expansion
+	}
+	for todo := []*stack{from}; len(todo) > 0 && !a.exhausted(); a.work++ {
+		s := todo[len(todo)-1]
+		if todo = todo[:len(todo)-1]; s.visited == expansion {
+			continue
+		}
+		s.visited = expansion
+		switch n := s.node; {
+		case n == nil:
+			st.final = st.final || s == a.end
+			todo = append(todo, s.any...)
+		case n.kind == kindAlt:
+			for _, sub := range n.subs {
+				todo = append(todo, a.push(sub, 0, s.next))
+			}
+			a.work += len(n.subs) / 2
+		case n.kind == kindSeq && len(n.subs) == 0:
+			todo = append(todo, s.next)
+		case n.kind == kindSeq:
+			todo = append(todo, a.push(n.subs[s.at], 0, a.advance(s, len(n.subs))))
+		case n.kind == kindRepeat:
+			if s.at >= n.lo {
+				todo = append(todo, s.next)
+			}
+			if n.subs[0].class != nil {
+				st.loops = append(st.loops, s)
+			}
+			todo = append(todo, a.push(n.subs[0], 0, a.again(s)))
+		default:
+			st.leaves = append(st.leaves, s)
+		}
+	}
+	return st
+}
+
+// advance returns what follows one of a node's so many parts. The last leaves no trace on the stack.
+func (a *automaton) advance(s *stack, parts int) *stack {
+	if s.at+1 == parts {
+		return s.next
+	}
+	return a.push(s.node, s.at+1, s.next)
+}
+
+// again returns what follows one more repetition. With no upper limit, counting stops at the lower.
+func (a *automaton) again(s *stack) *stack {
+	if s.node.hi == Unbounded && s.at == s.node.lo {
+		return s
+	}
+	return a.advance(s, s.node.hi)
+}
+
+// index returns the index of a stack's state.
+func (a *automaton) index(s *stack) int32 {
+	if i, ok := a.indices[s]; ok {
+		return i
+	}
+	st := a.expand(s)
+	if a.work += 8; a.exhausted() {
+		return dead
+	}
+	i := int32(len(a.states))
+	a.indices[s], a.states, a.table = i, append(a.states, st), append(a.table, make([]int32, 256)...)
+	a.memory += 4*256 + 160 + 8*len(st.leaves)
+	return i
+}
+
+// step returns the state after a byte.
+func (a *automaton) step(from int32, b byte) int32 {
+	if to := a.table[int(from)<<8|int(b)]; to != unknown {
+		return to
+	}
+	return a.learn(from, b)
+}
+
+// learn works out a transition, for b and for all bytes that the same leaves read.
+func (a *automaton) learn(from int32, b byte) int32 {
+	if a.exhausted() {
+		return dead
+	}
+	alike := byteSet{^uint64(0), ^uint64(0), ^uint64(0), ^uint64(0)}
+	var after []*stack
+	leaves := a.states[from].leaves
+	for _, s := range leaves {
+		set, other := s.reads(), ^uint64(0)
+		if set.has(b) {
+			after, other = append(after, a.advance(s, max(1, len(s.node.text)))), 0
+		}
+		for i := range alike {
+			alike[i] &= set[i] ^ other
+		}
+	}
+	a.work += len(leaves) / 16
+	to := int32(dead)
+	if after != nil {
+		if to = a.index(a.union(after)); to == dead {
+			return dead
+		}
+	}
+	row := a.table[int(from)<<8:][:256]
+	for i, word := range alike {
+		for ; word != 0; word &= word - 1 {
+			row[i*64+bits.TrailingZeros64(word)] = to
+		}
+	}
+	return to
+}
+
+// reads returns the bytes that a leaf takes.
+func (s *stack) reads() (set byteSet) {
+	if s.node.kind == kindText {
+		set.add(s.node.text[s.at])
+	} else if s.node.kind == kindByte {
+		set = *s.node.bytes
+	}
+	return set
+}
+
+// stepToken returns the state after a special token.
+func (a *automaton) stepToken(from, token int32) int32 {
+	var after []*stack
+	for _, s := range a.states[from].leaves {
+		if n := s.node; n.kind == kindTokens && n.lo <= int(token) && int(token) <= n.hi {
+			after = append(after, s.next)
+		}
+	}
+	if after == nil {
+		return dead
+	}
+	return a.index(a.union(after))
+}

@@ -1,0 +1,137 @@
+package grammar
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+	"unicode"
+	"unicode/utf8"
+)
+
+type byteSet [4]uint64
+
+func (s *byteSet) add(b byte)      { s[b/64] |= 1 << (b % 64) }
+func (s *byteSet) has(b byte) bool { return s[b/64]>>(b%64)&1 != 0 }
+
+// A symbol is a character or, from firstToken on, a special token.
+const (
+	firstToken = unicode.MaxRune + 1
+	lastSymbol = math.MaxInt32 - 1
+)
+
+// class is a set of symbols: the first and last of each range, in order, as regexp/syntax has them.
+type class []rune
+
+var (
+	allSymbols = class{0, lastSymbol}
+	anySymbol  = allSymbols.node()
+)
+
+func (c class) has(r rune) bool {
+	i, found := slices.BinarySearch(c, r)
+	return found || i%2 == 1
+}
+
+// within returns the part from lo to hi.
+func (c class) within(lo, hi rune) class {
+	var part class
+	first, _ := slices.BinarySearch(c, lo)
+	for i := first &^ 1; i < len(c) && c[i] <= hi && lo <= hi; i += 2 {
+		part = append(part, max(c[i], lo), min(c[i+1], hi))
+	}
+	return part
+}
+
+func (c class) without(symbols ...rune) class {
+	var rest class
+	next := rune(0)
+	for _, r := range slices.Sorted(slices.Values(symbols)) {
+		rest, next = append(rest, c.within(next, r-1)...), r+1
+	}
+	return append(rest, c.within(next, lastSymbol)...)
+}
+
+func (c class) size() (n int) {
+	for i := 0; i < len(c); i += 2 {
+		n += int(c[i+1]-c[i]) + 1
+	}
+	return n
+}
+
+// key identifies the class as it lies relative to a base.
+func (c class) key(base rune) string {
+	var key []byte
+	for _, r := range c {
+		key = binary.AppendUvarint(key, uint64(r-base))
+	}
+	return string(key)
+}
+
+// node matches one symbol of the class. Surrogates, which UTF-8 cannot hold, are left out.
+func (c class) node() *node {
+	e := encoder{}
+	subs := []*node{
+		e.bytes(c.within(0, 0x7f), 0, 0x00, 0x80, 0),
+		e.bytes(c.within(0x80, 0x7ff), 0, 0xc0, 0x20, 1),
+		e.bytes(append(c.within(0x800, 0xd7ff), c.within(0xe000, 0xffff)...), 0, 0xe0, 0x10, 2),
+		e.bytes(c.within(0x10000, unicode.MaxRune), 0, 0xf0, 0x08, 3),
+	}
+	for span := range slices.Chunk(c.within(firstToken, lastSymbol), 2) {
+		subs = append(subs, &node{kind: kindTokens, lo: int(span[0] - firstToken), hi: int(span[1] - firstToken)})
+	}
+	return withClass(c.within(0, unicode.MaxRune), subs...)
+}
+
+// withClass is alt for alternatives that keep the promise of node.class.
+func withClass(c class, alternatives ...*node) *node {
+	if n := alt(alternatives...); n != nothing {
+		tagged := *n
+		tagged.class = c
+		return &tagged
+	}
+	return nothing
+}
+
+// encoder spells classes in UTF-8, and shares equal endings.
+type encoder map[ending]*node
+
+type ending struct {
+	class     string
+	following int
+}
+
+// bytes matches the characters of c from one of their bytes on. That byte is marker plus one of so many values,
+// the bytes before it have added up to base, and some bytes follow it.
+func (e encoder) bytes(c class, base rune, marker, values byte, following int) *node {
+	var subs []*node
+	sets := map[*node]*byteSet{}
+	span := rune(1) << (6 * following)
+	for v := range values {
+		lo := base + rune(v)*span
+		part, rest := c.within(lo, lo+span-1), empty
+		if part == nil {
+			continue
+		}
+		if following > 0 {
+			key := ending{part.key(lo), following}
+			if rest = e[key]; rest == nil {
+				rest = e.bytes(part, lo, 0x80, 0x40, following-1)
+				e[key] = rest
+			}
+		}
+		if sets[rest] == nil {
+			sets[rest] = new(byteSet)
+			subs = append(subs, seq(&node{kind: kindByte, bytes: sets[rest]}, rest))
+		}
+		sets[rest].add(marker + v)
+	}
+	return alt(subs...)
+}
+
+// mayStart reports whether a character of the class can start with b. It errs towards yes.
+func (c class) mayStart(b byte) bool {
+	if b < utf8.RuneSelf {
+		return c.has(rune(b))
+	}
+	return c[len(c)-1] >= utf8.RuneSelf
+}

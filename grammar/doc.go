@@ -1,0 +1,44 @@
+// Package grammar holds a model's output to a JSON Schema, a regular expression or a composition of such
+// parts, by masking the tokens that cannot come next.
+//
+//	vocabulary := grammar.NewVocabulary(tok)    // once for a model
+//	expr, err := grammar.JSONSchema(schema)     // for each request; an error is the client's
+//	g, err := vocabulary.Compile(expr)          // likewise
+//	request.Constraint = g.Matcher(stopTokens)  // one for each sequence
+//
+// A forced tool call after reasoning is a composition:
+//
+//	grammar.Sequence(
+//		vocabulary.Until("</think>"), grammar.Space(),
+//		vocabulary.Markup(`<tool_call>{"name": "weather", "arguments": `), arguments, vocabulary.Markup("}</tool_call>"))
+//
+// Output is always valid UTF-8, though a token may hold part of a character. Every allowed token leaves a way to
+// finish, given a vocabulary with a token for each byte. A special token is never taken for the text of its name:
+// it appears only through [Token], [Vocabulary.Markup], [Vocabulary.Until] and [Anything].
+//
+// # How it works
+//
+// An expression is a graph over bytes. A position in it is a stack of unfinished nodes, and a set of positions is
+// a state of an automaton that is built as it is visited. A state's mask comes from walking the vocabulary's trie
+// with that automaton, and is kept for all requests with an equal expression. Inside a string or another run of
+// characters, where most tokens fit, they come from a mask made once for that class of characters, and only the few
+// others are walked.
+package grammar
+
+// Limits on what is accepted. Each is refused with an error that names it.
+const (
+	maxSchemaBytes  = 1 << 20
+	maxSchemaDepth  = 128     // of the schema's own JSON
+	maxSchemaWork   = 200_000 // subschemas as anyOf multiplies them, properties, values and parts of patterns
+	maxPatternBytes = 8 << 10
+	maxChoices      = 10_000 // also of an enum
+	maxChoiceBytes  = 1 << 20
+	maxNodes        = 1 << 20 // of a compiled expression
+	maxStepWork     = 500_000 // positions visited for one mask or token
+)
+
+// Limits on what is kept, in bytes.
+const (
+	maxGrammarMemory = 64 << 20
+	maxCacheMemory   = 256 << 20
+)

@@ -1,0 +1,146 @@
+package grammar
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+)
+
+// Tokenizer lists a model's tokens. A *tokenizer.Tokenizer is one.
+type Tokenizer interface {
+	// Size is one more than the largest id.
+	Size() int
+	// Bytes returns what a token adds to a text, a special token's name, or nothing for an id with no token.
+	Bytes(id int32) []byte
+	IsSpecial(id int32) bool
+}
+
+// Vocabulary is a tokenizer's tokens arranged for masking, and a cache of the grammars compiled for them.
+// Make one for a model. It is safe for concurrent use.
+type Vocabulary struct {
+	spellings [][]byte
+	specials  []int32 // in order
+	trie      *trie   // of the other tokens
+
+	mu       sync.Mutex
+	splits   map[string]func() *split
+	grammars []cached // the latest used is last
+}
+
+type cached struct {
+	digest [sha256.Size]byte
+	*Grammar
+}
+
+const (
+	maxSplits   = 32
+	maxGrammars = 1024
+)
+
+// NewVocabulary sorts the tokens, which takes about a tenth of a second for a large tokenizer.
+func NewVocabulary(t Tokenizer) *Vocabulary {
+	v := &Vocabulary{spellings: make([][]byte, t.Size()), splits: map[string]func() *split{}}
+	var ordinary []int32
+	for id := range int32(t.Size()) {
+		switch spelling := t.Bytes(id); {
+		case t.IsSpecial(id):
+			v.spellings[id], v.specials = spelling, append(v.specials, id)
+		case len(spelling) > 0 && len(spelling) < math.MaxUint16:
+			v.spellings[id], ordinary = spelling, append(ordinary, id)
+		}
+	}
+	slices.SortFunc(ordinary, func(a, b int32) int { return bytes.Compare(v.spellings[a], v.spellings[b]) })
+	v.trie = newTrie(ordinary, v.spellings)
+	return v
+}
+
+func (v *Vocabulary) words() int { return (len(v.spellings) + 31) / 32 }
+
+func (v *Vocabulary) special(id int32) bool {
+	_, found := slices.BinarySearch(v.specials, id)
+	return found
+}
+
+func (v *Vocabulary) split(c class) *split {
+	key := c.key(0)
+	v.mu.Lock()
+	get := v.splits[key]
+	if get == nil {
+		if len(v.splits) == maxSplits {
+			clear(v.splits)
+		}
+		get = sync.OnceValue(func() *split { return newSplit(v, c) })
+		v.splits[key] = get
+	}
+	v.mu.Unlock()
+	return get()
+}
+
+// Compile prepares an expression for matching. Equal expressions give the same Grammar, and so share their masks,
+// until it has gone unused while others filled the cache's 256 MiB. It refuses an expression that nothing matches.
+func (v *Vocabulary) Compile(e Expr) (*Grammar, error) {
+	root := e.node()
+	if root == nothing {
+		return nil, errors.New("no output can satisfy the constraint")
+	}
+	list, index := reachable(root)
+	if len(list) > maxNodes {
+		return nil, fmt.Errorf("the constraint has more than the limit of %d parts", maxNodes)
+	}
+	var encoded []byte
+	for _, n := range list {
+		if n.named && !v.special(int32(n.lo)) {
+			return nil, fmt.Errorf("token %d is not a special token", n.lo)
+		}
+		encoded = n.encode(encoded, index)
+	}
+	g := v.grammar(sha256.Sum256(encoded), root, len(encoded)+128*len(list))
+	if err := g.use(g.start, func(*automaton, int32) {}); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+// encode appends all that decides what the node matches.
+func (n *node) encode(to []byte, index map[*node]int) []byte {
+	for _, number := range [...]int{int(n.kind), n.lo, n.hi, len(n.text), len(n.subs)} {
+		to = binary.AppendVarint(to, int64(number))
+	}
+	for _, sub := range n.subs {
+		to = binary.AppendUvarint(to, uint64(index[sub]))
+	}
+	if n.bytes != nil {
+		for _, word := range n.bytes {
+			to = binary.AppendUvarint(to, word)
+		}
+	}
+	return append(to, n.text...)
+}
+
+// grammar finds or makes the grammar with a digest, and drops the least recently used beyond the cache's limits.
+func (v *Vocabulary) grammar(digest [sha256.Size]byte, root *node, size int) *Grammar {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var g *Grammar
+	if i := slices.IndexFunc(v.grammars, func(c cached) bool { return c.digest == digest }); i >= 0 {
+		g = v.grammars[i].Grammar
+		v.grammars = slices.Delete(v.grammars, i, i+1)
+	} else {
+		a := newAutomaton()
+		g = &Grammar{vocabulary: v, automaton: a, start: a.push(root, 0, a.end), size: size}
+	}
+	v.grammars = append(v.grammars, cached{digest, g})
+	memory := 0
+	for i, c := range slices.Backward(v.grammars) {
+		if memory += c.size + int(c.memory.Load()); memory > maxCacheMemory || len(v.grammars)-i > maxGrammars {
+			v.grammars = slices.Delete(v.grammars, 0, i+1)
+			break
+		}
+	}
+	return g
+}
