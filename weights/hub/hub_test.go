@@ -67,6 +67,17 @@ func TestShards(t *testing.T) {
 	m.wantRanges("")
 }
 
+func TestFileInSubfolder(t *testing.T) {
+	const name = "additional_chat_templates/tool_use.jinja"
+	m := newMock(t)
+	m.files[name] = []byte("{{ tools }}")
+	dir, err := m.fetch(Options{})
+	must(t, err)
+	if got, err := os.ReadFile(filepath.Join(dir, name)); !bytes.Equal(got, m.files[name]) {
+		t.Errorf("got %q (%v)", got, err)
+	}
+}
+
 func TestSkipWeights(t *testing.T) {
 	m := newMock(t)
 	m.mustFetch(Options{SkipWeights: true}, "config.json", "generation_config.json", "tokenizer.json")

@@ -32,6 +32,7 @@ var smallFiles = []string{
 	"special_tokens_map.json",
 	"chat_template.jinja",
 	"chat_template.json",
+	"additional_chat_templates/tool_use.jinja",
 }
 
 // Commits and hashes become the names of files.
