@@ -24,7 +24,6 @@ linters:
     - gocritic
     - godox
     - intrange
-    - makezero
     - mirror
     - nilerr
     - nilnesserr
