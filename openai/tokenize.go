@@ -20,7 +20,7 @@ func (s *Service) tokenize(f field, text string, encode func(string) []int32) []
 		return nil
 	}
 	context := s.limits.MaxModelLen
-	for size := max(1<<20, 8*context); size < len(text); size *= 2 {
+	for size := max(512<<10, 8*context); size < len(text); size *= 2 {
 		const slack = 1024 // the cut may split a word into more tokens than it has
 		if n := len(encode(strings.ToValidUTF8(text[:size], ""))); n > context+slack {
 			f.refuseAs(codeTooLong, "has %d bytes, whose first %d are already %d tokens, and the context holds %d",
