@@ -1,0 +1,91 @@
+package cuda
+
+import (
+	"math"
+
+	"github.com/shunt/shunt/ops"
+)
+
+type attentionArgs struct {
+	tokens, decodes, chunks                          uint64
+	positions, cacheSlots, starts, pageStarts, pages uint64
+	qkv, qNorm, kNorm, rotary, keys, values, out     uint64
+	eps, scale                                       float32
+}
+
+// attention plans up to three kernels. Chunks store their keys first and attend last, so that either kind of sequence
+// may read a page that the other fills in the same step.
+func (p *planner) attention(op ops.Attention) {
+	const noNorm, normEachHead, normAllHeads = 0, 1, 2
+	b := op.Batch
+	args := attentionArgs{
+		b.Tokens.Live.Addr, b.Decodes.Live.Addr, b.Chunks.Live.Addr,
+		b.Positions.Addr, b.CacheSlots.Addr, b.Starts.Addr, b.PageStarts.Addr, b.Pages.Addr,
+		op.QKV.Addr, op.QNorm.Addr, op.KNorm.Addr, op.Rotary.Addr, op.Keys.Addr, op.Values.Addr, op.Out.Addr,
+		op.Eps, op.Scale * math.Log2E,
+	}
+	shape := constants{"kHeads": op.Heads, "kKVHeads": op.KVHeads(), "kHeadDim": op.HeadDim(), "kPageSize": ops.PageSize, "kQKNorm": noNorm}
+	switch {
+	case op.QNorm.Present() && op.QNorm.Len() == op.HeadDim():
+		shape["kQKNorm"] = normEachHead
+	case op.QNorm.Present():
+		shape["kQKNorm"] = normAllHeads
+	}
+
+	// How a decode's keys are split depends on the batch, so a deterministic one goes the way of a chunk.
+	tiled := b.Chunks.Max > 0 || p.deterministic
+	if tiled {
+		const threads = 128
+		p.add(launch{
+			kernel: newKernel("attention_rotate", shape, constants{"kThreads": threads, "kDecodesToo": p.deterministic}),
+			blocks: b.Tokens.Max, threads: threads, args: []any{args},
+		})
+	}
+	if b.Decodes.Max > 0 && !p.deterministic {
+		p.decodeAttention(op, shape, args)
+	}
+	if tiled {
+		p.tiledAttention(op, shape, args)
+	}
+}
+
+func (p *planner) decodeAttention(op ops.Attention, shape constants, args attentionArgs) {
+	const tileHeads, mostParts = 8, 64
+	warps := tune("attnwarps", 8)
+	if op.HeadDim() > 128 {
+		warps = 5 // as many as shared memory holds
+	}
+	columns := op.KVHeads() * ceilDiv(op.Heads/op.KVHeads(), tileHeads)
+	parts := max(1, min(16/warps*p.multiprocessors/columns, mostParts*8/warps))
+	rows := parts + op.Batch.Decodes.Max // each sequence may round its share up
+	partialSize := tileHeads * (4*op.HeadDim() + 16 + 8)
+	p.add(launch{
+		kernel: newKernel("attention_decode", shape, constants{"kWarps": warps, "kParts": parts, "kPrefetch": tune("attnprefetch", 1) == 1, "kRoundUp": tune("roundup", 1) == 1}),
+		blocks: columns, blockRows: rows, threads: 32 * warps,
+		args: []any{args, p.scratch("partials", rows*columns*partialSize), p.scratch("arrivals", rows*columns*4)},
+	})
+}
+
+func (p *planner) tiledAttention(op ops.Attention, shape constants, args attentionArgs) {
+	dim, b := op.HeadDim(), op.Batch
+	tile := constants{"kDecodesToo": p.deterministic}
+	l := launch{args: []any{args}}
+	rows, keys := 64, 64
+	if p.hopper && (dim == 64 || dim == 128) {
+		const stages = 2
+		rows, keys = 192, 128
+		tile["kTileRows"], tile["kTileKeys"], tile["kStages"], tile["kFence"] = rows, keys, stages, tune("fence", 1) == 1
+		l.kernel, l.threads = newKernel("attention_wgmma", shape, tile), 2*rows+128
+		l.shared = (rows+2*stages*keys)*2*dim + 1024
+	} else {
+		if dim > 128 {
+			keys = 32
+		}
+		tile["kTileRows"], tile["kTileKeys"] = rows, keys
+		l.kernel, l.threads = newKernel("attention_mma", shape, tile), 2*rows
+		l.shared = 4 * keys * (2*dim + 16)
+	}
+	sequences := min(b.Decodes.Max+b.Chunks.Max, b.Tokens.Max)
+	l.blocks = (b.Tokens.Max*(op.Heads/op.KVHeads())/rows + sequences) * op.KVHeads()
+	p.add(l)
+}

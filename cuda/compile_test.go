@@ -1,0 +1,166 @@
+package cuda
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/shunt/shunt/cuda/internal/nvrtc"
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/models"
+	"github.com/shunt/shunt/ops"
+)
+
+// findCompiler skips without NVRTC, unless the environment names one.
+func findCompiler(t *testing.T) *nvrtc.Compiler {
+	t.Helper()
+	library, err := nvrtc.Find(13)
+	if err != nil && os.Getenv(nvrtc.Variable) == "" {
+		t.Skip(err)
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	return library
+}
+
+// addresses is a back end that only hands out addresses, by which the planner sees what it may fuse.
+type addresses struct {
+	ops.Backend
+	next uint64
+}
+
+func (a *addresses) Alloc(dtype ops.DType, shape ...int) (ops.Tensor, error) {
+	t := ops.Tensor{DType: dtype, Shape: shape, Addr: a.next + 256}
+	a.next = t.Addr + uint64(t.Size())
+	return t, nil
+}
+
+func (*addresses) Write(ops.Tensor, []byte) error { return nil }
+
+// step returns the operations of a model's step on one of some ranks.
+func step(t *testing.T, dir string, ranks, tokens int, chunks bool) []ops.Op {
+	t.Helper()
+	m, err := models.Open(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	a := &ops.Arena{Backend: &addresses{}}
+	var exchange *ep.Exchange
+	if placement, err := ep.Spread(m.Experts, ranks); err == nil {
+		config, link := ep.Config{Placement: placement, Hidden: m.Hidden, TopK: m.TopK, Capacity: 8192}, ep.Link{}
+		for range ranks {
+			link.Windows = append(link.Windows, a.New(ops.U8, config.WindowSize()))
+		}
+		exchange = ep.NewExchange(a, config, link)
+	}
+	shard := m.NewShard(a, models.Capacity{Tokens: 8192, LogitRows: 256, Positions: 16, Pages: 1}, exchange)
+	count := func(most int) ops.Count { return ops.Count{Live: a.New(ops.I32, 1), Max: most} }
+	batch := ops.Batch{Tokens: count(tokens), Decodes: count(min(tokens, 256))}
+	if chunks {
+		batch.Chunks = count(min(tokens, 256))
+	}
+	head, logits := shard.Logits(batch.Decodes, a.New(ops.I32, 256))
+	list := append(shard.Forward(models.Step{Batch: batch}), head...)
+	return append(list, ops.Sample{Rows: batch.Decodes, Logits: logits}, ops.Random{Out: logits})
+}
+
+const largeModel = "../scripts/shapes/qwen3-30b-a3b"
+
+func plan(t *testing.T, target target, list []ops.Op) []launch {
+	t.Helper()
+	launches, err := (&planner{target: target}).plan(list)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return launches
+}
+
+// TestKernelsCompile builds every kernel file for both architectures, with no warning and no spilled register.
+func TestKernelsCompile(t *testing.T) {
+	c := newCompiler(findCompiler(t), "")
+	var list []ops.Op
+	list = append(list, step(t, largeModel, 1, 1, false)...)
+	list = append(list, step(t, largeModel, 1, 32, false)...)
+	list = append(list, step(t, largeModel, 4, 8192, true)...)
+	list = append(list, step(t, "../models/testdata/olmoe", 1, 64, true)...)
+
+	covered := map[string]bool{}
+	for architecture, target := range map[string]target{"sm_80": {multiprocessors: 108}, "sm_90a": {multiprocessors: 132, hopper: true}} {
+		for i, k := range distinctKernels(plan(t, target, list)) {
+			covered[k.name+".cu"] = true
+			t.Run(fmt.Sprintf("%s/%s/%d", architecture, k.name, i), func(t *testing.T) {
+				t.Parallel()
+				cubin, log, err := c.compile(k, append(c.options(architecture), "--ptxas-options=--verbose"))
+				if err != nil {
+					t.Fatal(err)
+				}
+				t.Log(k, regexp.MustCompile(`Used \d+ registers`).FindString(log))
+				if !bytes.HasPrefix(cubin, []byte("\x7fELF")) || !strings.Contains(log, " 0 bytes stack frame") ||
+					regexp.MustCompile(`(?i)warning|performance loss`).MatchString(log) {
+					t.Errorf("%v:\n%s", k, log)
+				}
+				if d := os.Getenv("TUNE_DUMP"); d != "" {
+					_ = os.WriteFile(fmt.Sprintf("%s/%s-%s-%d.cubin", d, architecture, k.name, i), cubin, 0o600)
+				}
+			})
+		}
+	}
+	for name := range c.sources {
+		if filepath.Ext(name) == ".cu" && !covered[name] {
+			t.Errorf("no case compiles %s", name)
+		}
+	}
+}
+
+func TestCacheSurvivesDamage(t *testing.T) {
+	library, folder := findCompiler(t), t.TempDir()
+	k := newKernel("embed", constants{"kHidden": 64})
+	want, err := newCompiler(library, folder).cubin(k, "sm_80")
+	if err != nil {
+		t.Fatal(err)
+	}
+	files, _ := filepath.Glob(filepath.Join(folder, "*"))
+	if len(files) != 1 {
+		t.Fatalf("the cache holds %v, want one file", files)
+	}
+
+	// Without its sources a compiler can only answer from the cache.
+	cachedOnly := func() ([]byte, error) {
+		c := newCompiler(library, folder)
+		c.sources = nil
+		return c.cubin(k, "sm_80")
+	}
+	if got, err := cachedOnly(); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("the cached kernel was not used: %v", err)
+	}
+	if err := os.Truncate(files[0], int64(len(want)/2)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := cachedOnly(); err == nil {
+		t.Error("a damaged kernel was used")
+	}
+	if got, err := newCompiler(library, folder).cubin(k, "sm_80"); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("a damaged kernel was not compiled again: %v", err)
+	}
+}
+
+func TestLaunchesFitTheSmallestCard(t *testing.T) {
+	for _, card := range []struct {
+		target
+		shared int
+	}{{target{multiprocessors: 28}, 99 << 10}, {target{multiprocessors: 132, hopper: true}, 226 << 10}} {
+		for tokens := 1; tokens <= 8192; tokens *= 2 {
+			for _, l := range plan(t, card.target, step(t, largeModel, 2, tokens, true)) {
+				if l.shared > card.shared || l.threads > 1024 || l.blockRows > math.MaxUint16 {
+					t.Fatalf("%d tokens: %v has %d bytes of shared memory, %d threads and %d rows of blocks",
+						tokens, l.kernel, l.shared, l.threads, l.blockRows)
+				}
+			}
+		}
+	}
+}

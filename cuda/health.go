@@ -1,0 +1,61 @@
+package cuda
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// health is how the host stops a waiting kernel, and learns why a wait failed. See kernels/meet.cu.
+type health struct {
+	device      ops.Tensor // Health
+	mailboxAddr uint64
+
+	mu      sync.Mutex // keeps Abort from a mailbox that Close has freed
+	mailbox *mailbox
+	told    bool // the device's copy of the abort flag is set
+}
+
+type mailbox struct{ abort, cause, peer, phase atomic.Int32 }
+
+func (h *health) start(b *Backend) error {
+	pinned, err := b.allocPinned(64)
+	if err != nil {
+		return err
+	}
+	clear(pinned)
+	h.mailbox, h.mailboxAddr = &ops.Elems[mailbox](pinned)[0], pinned.Addr()
+	h.device, err = b.Alloc(ops.I32, 2)
+	return err
+}
+
+func (h *health) detach() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.mailbox = &mailbox{}
+}
+
+// Abort implements ops.Backend.
+func (b *Backend) Abort() {
+	b.health.mu.Lock()
+	defer b.health.mu.Unlock()
+	b.health.mailbox.abort.Store(1)
+}
+
+// passOnAbort queues the abort flag for waits so short that they never look at the mailbox.
+func (h *health) passOnAbort(b *Backend) error {
+	if h.told || h.mailbox.abort.Load() == 0 {
+		return nil
+	}
+	h.told = true
+	return b.Write(h.device, ops.Bytes([]int32{1}))
+}
+
+func (h *health) failure() error {
+	cause := [...]error{nil, ops.ErrTimeout, ops.ErrAborted}[h.mailbox.cause.Load()]
+	if cause == nil {
+		return nil
+	}
+	return &ops.WaitError{Peer: int(h.mailbox.peer.Load()), Phase: ops.Phase(h.mailbox.phase.Load()), Cause: cause}
+}

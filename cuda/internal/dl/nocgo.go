@@ -1,0 +1,15 @@
+//go:build !cgo || !linux
+
+package dl
+
+import "errors"
+
+// Open always fails in this build.
+func Open(string) (Library, error) {
+	return Library{}, errors.New("this build of shunt has no GPU support, which needs Linux and CGO_ENABLED=1")
+}
+
+func (Library) symbol(string) uintptr { return 0 }
+
+// CallAfter is never reached in this build, since no library opens.
+func (Func) CallAfter(Func, uintptr, []uintptr) int { panic("dl: call without a library") }

@@ -1,0 +1,94 @@
+package driver
+
+import (
+	"cmp"
+	"errors"
+	"unsafe"
+
+	"github.com/shunt/shunt/cuda/internal/dl"
+)
+
+// Context is a device's primary context. It lives until the process ends, and is safe for concurrent use.
+type Context struct {
+	handle uintptr
+
+	Name            string
+	Capability      int // 10 * major + minor
+	Multiprocessors int
+}
+
+// Open returns the context of a visible device.
+func (Driver) Open(ordinal int) (*Context, error) {
+	const multiprocessorCount, capabilityMajor, capabilityMinor = 16, 75, 76
+	var none *Context
+	var device, multiprocessors, major, minor int32
+	if err := none.call(cu.DeviceGet, uintptr(unsafe.Pointer(&device)), uintptr(ordinal)); err != nil {
+		return nil, err
+	}
+	c, name := &Context{}, make([]byte, 256)
+	err := cmp.Or(
+		none.call(cu.DeviceGetName, uintptr(unsafe.Pointer(&name[0])), uintptr(len(name)-1), uintptr(device)),
+		none.call(cu.DeviceGetAttribute, uintptr(unsafe.Pointer(&multiprocessors)), multiprocessorCount, uintptr(device)),
+		none.call(cu.DeviceGetAttribute, uintptr(unsafe.Pointer(&major)), capabilityMajor, uintptr(device)),
+		none.call(cu.DeviceGetAttribute, uintptr(unsafe.Pointer(&minor)), capabilityMinor, uintptr(device)),
+		none.call(cu.DevicePrimaryCtxRetain, uintptr(unsafe.Pointer(&c.handle)), uintptr(device)))
+	c.Name, c.Capability, c.Multiprocessors = dl.GoString(&name[0]), int(10*major+minor), int(multiprocessors)
+	return c, err
+}
+
+// EnablePeerAccess lets this context's kernels address another's memory.
+func (c *Context) EnablePeerAccess(peer *Context) error {
+	const alreadyEnabled = 704
+	err := c.call(cu.CtxEnablePeerAccess, peer.handle, 0)
+	if e, ok := errors.AsType[*Error](err); ok && e.Code == alreadyEnabled {
+		return nil
+	}
+	return err
+}
+
+// Memory returns the device's free and total bytes.
+func (c *Context) Memory() (free, total int64, err error) {
+	err = c.call(cu.MemGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
+	return free, total, err
+}
+
+// Alloc returns the address of device memory.
+func (c *Context) Alloc(size int) (addr uint64, err error) {
+	err = c.call(cu.MemAlloc, uintptr(unsafe.Pointer(&addr)), uintptr(size))
+	return addr, err
+}
+
+// Free undoes Alloc.
+func (c *Context) Free(addr uint64) error { return c.call(cu.MemFree, uintptr(addr)) }
+
+// Pinned is page-locked host memory. Kernels reach it at the address that the host does.
+type Pinned []byte
+
+// Addr returns the address of the first byte.
+func (p Pinned) Addr() uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(p)))) }
+
+// AllocPinned returns pinned memory, not cleared.
+func (c *Context) AllocPinned(size int) (Pinned, error) {
+	const deviceMap = 2
+	var p *byte
+	if err := c.call(cu.MemHostAlloc, uintptr(unsafe.Pointer(&p)), uintptr(size), deviceMap); err != nil {
+		return nil, err
+	}
+	return unsafe.Slice(p, size), nil
+}
+
+// FreePinned undoes AllocPinned.
+func (c *Context) FreePinned(p Pinned) error { return c.call(cu.MemFreeHost, uintptr(p.Addr())) }
+
+// MapMatrix returns the tensor map with which the copy engine moves boxes of a BF16 matrix to shared memory, in
+// the 128-byte swizzle.
+func (c *Context) MapMatrix(addr uint64, rows, columns, boxRows, boxColumns int) ([]byte, error) {
+	const size, alignment, bfloat16, swizzle128, promote256 = 128, 128, 9, 3, 3
+	room := new([size + alignment]byte)
+	dims, stride := [2]uint64{uint64(columns), uint64(rows)}, uint64(2*columns)
+	box, steps := [2]uint32{uint32(boxColumns), uint32(boxRows)}, [2]uint32{1, 1}
+	m := room[-uintptr(unsafe.Pointer(room))%alignment:][:size]
+	return m, c.call(cu.TensorMapEncodeTiled, uintptr(unsafe.Pointer(&m[0])), bfloat16, 2, uintptr(addr),
+		uintptr(unsafe.Pointer(&dims)), uintptr(unsafe.Pointer(&stride)), uintptr(unsafe.Pointer(&box)), uintptr(unsafe.Pointer(&steps)),
+		0, swizzle128, promote256, 0)
+}

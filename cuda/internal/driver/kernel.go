@@ -1,0 +1,91 @@
+package driver
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"unsafe"
+
+	"github.com/shunt/shunt/cuda/internal/dl"
+)
+
+// Kernel is a loaded function. It stays loaded as long as its context lives.
+type Kernel struct {
+	handle uintptr
+	params []int // their sizes, if the driver tells them
+}
+
+// Load loads a kernel from a cubin, and allows it the given bytes of dynamic shared memory.
+func (c *Context) Load(cubin []byte, name string, shared int) (*Kernel, error) {
+	const maxDynamicShared = 8
+	var module uintptr
+	k := &Kernel{}
+	if err := c.call(cu.ModuleLoadData, uintptr(unsafe.Pointer(&module)), uintptr(unsafe.Pointer(&cubin[0]))); err != nil {
+		return nil, err
+	}
+	err := c.call(cu.ModuleGetFunction, uintptr(unsafe.Pointer(&k.handle)), module, uintptr(unsafe.Pointer(dl.CString(name))))
+	if err != nil {
+		return nil, err
+	}
+	// Asking for the parameter after the last fails, which is how their number is found.
+	for cu.FuncGetParamInfo.Found() && os.Getenv("TUNE_NOPARAMS") == "" {
+		var offset, size int
+		if c.call(cu.FuncGetParamInfo, k.handle, uintptr(len(k.params)), uintptr(unsafe.Pointer(&offset)), uintptr(unsafe.Pointer(&size))) != nil {
+			break
+		}
+		k.params = append(k.params, size)
+	}
+	var carve int
+	if n, _ := fmt.Sscan(os.Getenv("TUNE_CARVE"), &carve); n == 1 {
+		_ = c.call(cu.FuncSetAttribute, k.handle, 9, uintptr(carve))
+	}
+	return k, c.call(cu.FuncSetAttribute, k.handle, maxDynamicShared, uintptr(shared))
+}
+
+// Launch is one run of a kernel.
+type Launch struct {
+	Grid            [2]int
+	Threads, Shared int
+	Args            [][]byte
+	// Early lets it start once the kernel before it says so, and not only when that has ended.
+	Early bool
+}
+
+// launchConfig is CUlaunchConfig.
+type launchConfig struct {
+	grid, block   [3]uint32
+	shared        uint32
+	stream        uintptr
+	attributes    *launchAttribute
+	numAttributes uint32
+}
+
+// launchAttribute is CUlaunchAttribute.
+type launchAttribute struct {
+	id    uint64
+	value [8]uint64
+}
+
+// Launch queues a kernel.
+func (s Stream) Launch(k *Kernel, l Launch) error {
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	args := make([]*byte, len(l.Args))
+	for i, arg := range l.Args {
+		if k.params != nil && (len(k.params) != len(args) || k.params[i] != len(arg)) {
+			return fmt.Errorf("argument %d of %d has %d bytes, and the kernel's parameters have %v", i, len(args), len(arg), k.params)
+		}
+		args[i] = &arg[0]
+		pinner.Pin(args[i])
+	}
+	config := launchConfig{
+		grid: [3]uint32{uint32(l.Grid[0]), uint32(l.Grid[1]), 1}, block: [3]uint32{uint32(l.Threads), 1, 1},
+		shared: uint32(l.Shared), stream: s.handle,
+	}
+	if l.Early {
+		const programmaticStreamSerialization = 6
+		config.attributes, config.numAttributes = &launchAttribute{id: programmaticStreamSerialization, value: [8]uint64{1}}, 1
+		pinner.Pin(config.attributes)
+	}
+	return s.c.call(cu.LaunchKernelEx, uintptr(unsafe.Pointer(&config)), k.handle, uintptr(unsafe.Pointer(&args[0])), 0)
+}

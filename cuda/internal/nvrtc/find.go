@@ -1,0 +1,87 @@
+package nvrtc
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/shunt/shunt/cuda/internal/dl"
+)
+
+// Variable names the environment variable that gives the library's path, in place of a search.
+const Variable = "SHUNT_NVRTC_LIBRARY"
+
+// The oldest compiler that knows all the instructions in our kernels.
+const leastMajor, leastMinor = 12, 3
+
+// Find loads the compiler of the newest CUDA major, up to the given one, that this host has.
+func Find(newestMajor int) (*Compiler, error) {
+	if path := os.Getenv(Variable); path != "" {
+		c, err := load(path, newestMajor)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", Variable, err)
+		}
+		return c, nil
+	}
+	rejected := ""
+	for major := newestMajor; major >= leastMajor; major-- {
+		name := fmt.Sprintf("libnvrtc.so.%d", major)
+		for _, path := range append([]string{name}, installed(name)...) {
+			c, err := load(path, newestMajor)
+			if err == nil {
+				return c, nil
+			}
+			if c != nil || path != name {
+				rejected += err.Error() + ".\n"
+			}
+		}
+	}
+	pip := "nvidia-cuda-nvrtc"
+	if newestMajor == leastMajor {
+		pip += "-cu12"
+	}
+	return nil, fmt.Errorf("found no NVRTC, the library that compiles shunt's kernels; the driver does not include it.\n%s"+
+		"Install it with `pip install %s` or `conda install -c conda-forge cuda-nvrtc cuda-version=%d`, or point %s at a libnvrtc.so",
+		rejected, pip, newestMajor, Variable)
+}
+
+// load returns the compiler with the error if its version is all that is wrong.
+func load(path string, newestMajor int) (*Compiler, error) {
+	// The compiler opens this companion by name, which works off the loader's path only if it is already loaded.
+	if filepath.IsAbs(path) {
+		builtins, _ := filepath.Glob(filepath.Join(filepath.Dir(path), "libnvrtc-builtins.so.*"))
+		for _, b := range builtins {
+			_, _ = dl.Open(b) // if this mattered, compiling says so
+		}
+	}
+	c, err := open(path)
+	switch {
+	case err != nil:
+		return nil, err
+	case c.Major > newestMajor:
+		return c, fmt.Errorf("%s is NVRTC %d.%d, and the driver supports CUDA %d at most", path, c.Major, c.Minor, newestMajor)
+	case c.Major < leastMajor || c.Major == leastMajor && c.Minor < leastMinor:
+		return c, fmt.Errorf("%s is NVRTC %d.%d, and shunt needs %d.%d or newer", path, c.Major, c.Minor, leastMajor, leastMinor)
+	}
+	return c, nil
+}
+
+// installed returns the copies of a library in the places where the toolkit, conda and pip put them.
+func installed(name string) (paths []string) {
+	home, _ := os.UserHomeDir()
+	for _, root := range []string{
+		os.Getenv("CUDA_HOME"), os.Getenv("CONDA_PREFIX"), os.Getenv("VIRTUAL_ENV"),
+		"/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda", filepath.Join(home, ".local"), "/usr/local", "/usr",
+	} {
+		if !filepath.IsAbs(root) {
+			continue
+		}
+		for _, folder := range []string{"lib64", "lib", "lib/python3*/*-packages/nvidia/*/lib"} {
+			found, _ := filepath.Glob(filepath.Join(root, folder, name))
+			slices.Reverse(found) // higher versions first
+			paths = append(paths, found...)
+		}
+	}
+	return paths
+}

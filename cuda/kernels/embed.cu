@@ -1,0 +1,17 @@
+// ops.Embed, with a block for each row.
+//
+// Constants: kHidden.
+#include "base.cuh"
+
+KERNEL void embed(const int* rows, const int* tokens, const int* last, const bf16* table, float scale, float* out) {
+  followPrevious();
+  if (blockIdx.x >= *rows) return;
+  int token = tokens[blockIdx.x];
+  if (token < 0) token = last[~token];
+  for (int k = 8 * threadIdx.x; k < kHidden; k += 8 * blockDim.x) {
+    Octet x = Octet::load(table + u64(token) * kHidden + k);
+#pragma unroll
+    for (int i = 0; i < 8; i++) x.at[i] *= scale;
+    x.store(out + u64(blockIdx.x) * kHidden + k);
+  }
+}

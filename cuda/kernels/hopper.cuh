@@ -1,0 +1,120 @@
+// Hopper's barriers, tensor copies and warpgroup products. They need sm_90a.
+#pragma once
+#include "mma.cuh"
+
+// A barrier in shared memory. A phase ends when the set number of arrivals, and all expected bytes, have come.
+struct Barrier {
+  u64 state;
+
+  DEVICE void init(int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(sharedAddress(this)), "r"(arrivals) : "memory");
+  }
+  DEVICE void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(sharedAddress(this)) : "memory"); }
+  DEVICE void arriveExpecting(u32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(sharedAddress(this)), "r"(bytes) : "memory");
+  }
+  // Arrives once this thread's copyAsync calls so far are complete.
+  DEVICE void arriveAfterCopies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(sharedAddress(this)) : "memory");
+  }
+  // Waits for the end of the phase with the given parity. A new barrier counts phase 1 as ended.
+  DEVICE void await(u32 parity) {
+    asm volatile("{ .reg .pred done;\n"
+                 "AGAIN: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
+                 "@!done bra AGAIN; }" ::"r"(sharedAddress(this)),
+                 "r"(parity)
+                 : "memory");
+  }
+};
+
+// A position in a ring of buffers, each with a barrier that says "full" and one that says "empty".
+template <int kSize> struct Ring {
+  int slot = 0;
+  u32 lap = 0; // its parity
+
+  DEVICE void advance() {
+    if (++slot == kSize) slot = 0, lap ^= 1;
+  }
+};
+
+// Returns the block's dynamic shared memory, from the first multiple of 1,024 bytes on, as panels need.
+DEVICE u32 alignedShared() {
+  extern __shared__ char dynamicShared[];
+  return (sharedAddress(dynamicShared) + 1023) & ~1023u;
+}
+
+// Orders ordinary accesses to shared memory with those of the tensor cores and the copy engine.
+DEVICE void fenceAsync() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+// Copies a box of a matrix to a panel. What lies outside the matrix arrives as zeros.
+DEVICE void copyBox(u32 to, const TensorMap& map, int column, int row, Barrier& done) {
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
+               ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(sharedAddress(&done))
+               : "memory");
+}
+
+// Describes an operand in a panel. A transposed one continues in another panel, panelStride bytes further.
+DEVICE u64 describe(u32 address, u32 panelStride = 16) {
+  constexpr u64 kSwizzle128 = 1ull << 62, kEightRows = u64(8 * kPanelRowBytes / 16) << 32;
+  return kSwizzle128 | kEightRows | (panelStride / 16) << 16 | (address & 0x3ffff) / 16;
+}
+
+DEVICE void beginProducts() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void commitProducts() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kPending> DEVICE void awaitProducts() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// Keeps the compiler from moving uses of accumulators across the calls above.
+template <int n> DEVICE void pin(float (&c)[n]) {
+#pragma unroll
+  for (int i = 0; i < n; i++) asm volatile("" : "+f"(c[i])::"memory");
+}
+
+// An instruction names each of its accumulators.
+#define NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define NAMES_16 NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define NAMES_32 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_64 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_128 NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define BIND_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
+#define BIND_8(i) BIND_4(i), BIND_4(i + 4)
+#define BIND_16(i) BIND_8(i), BIND_8(i + 8)
+#define BIND_32(i) BIND_16(i), BIND_16(i + 16)
+#define BIND_64(i) BIND_32(i), BIND_32(i + 32)
+#define BIND_128(i) BIND_64(i), BIND_64(i + 64)
+
+// multiply: c[64 x n] = a[64 x 16] b[n x 16]^T, plus c if `add`. Both operands are in panels.
+#define DEFINE_MULTIPLY(n, count, operands, flag) \
+  DEVICE void multiply(float (&c)[count], u64 a, u64 b, bool add) { \
+    asm volatile("{ .reg .pred add; setp.ne.b32 add, " flag ", 0;\n" \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##count "}, " operands \
+                 ", add, 1, 1, 0, 0; }" \
+                 : BIND_##count(0) \
+                 : "l"(a), "l"(b), "r"(int(add))); \
+  }
+DEFINE_MULTIPLY(16, 8, "%8, %9", "%10")
+DEFINE_MULTIPLY(32, 16, "%16, %17", "%18")
+DEFINE_MULTIPLY(64, 32, "%32, %33", "%34")
+DEFINE_MULTIPLY(128, 64, "%64, %65", "%66")
+DEFINE_MULTIPLY(256, 128, "%128, %129", "%130")
+
+// accumulate: c[64 x n] += a[64 x 16] b[16 x n], with a in registers as for mma.
+#define DEFINE_ACCUMULATE(n, count, operands) \
+  DEVICE void accumulate(float (&c)[count], uint4 a, u64 b) { \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##count "}, " operands \
+                 ", 1, 1, 1, 1;" \
+                 : BIND_##count(0) \
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b)); \
+  }
+DEFINE_ACCUMULATE(64, 32, "{%32, %33, %34, %35}, %36")
+DEFINE_ACCUMULATE(128, 64, "{%64, %65, %66, %67}, %68")

@@ -1,0 +1,121 @@
+// What the product kernels share: finding a tile's rows, and storing its results.
+//
+// in: [rows, kDepth] bf16, weight: [experts, kWeightRows, kDepth] bf16 -> out: [rows, kOutputs]
+//
+// Constants: kDepth, kOutputs; kMode; kBias; kTileRows, the most rows of `in` in a tile; kGrouped, for experts;
+// kGather and kScatter, to find the rows of `in` and `out` through tables.
+#pragma once
+#include "mma.cuh"
+#include "tile.cuh"
+
+static_assert(kDepth % 8 == 0, "rows are moved 16 bytes at a time");
+
+enum { kStoreBF16, kStoreF32, kAccumulate, kSwiGLU };
+constexpr bool kGated = kMode == kSwiGLU;
+constexpr int kWeightRows = kGated ? 2 * kOutputs : kOutputs;
+// The tables of a gathering product come from the kernel just before it. Any other may read its own at once.
+constexpr bool kEarlyTiles = !kGather;
+
+struct Product {
+  const bf16* in;
+  const bf16* weight;
+  const float* bias;
+  char* out;
+  const int* count; // of rows, or of tiles if kGrouped
+  const Tile* tiles;
+  const int* gather;
+  char* const* scatter;
+  float scale;
+
+  DEVICE int rowTiles() const { return kGrouped ? *count : ceilDiv(*count, kTileRows); }
+  // Past rowTiles, the result means nothing.
+  DEVICE Tile tile(int i) const {
+    return kGrouped ? tiles[i] : Tile{0, i * kTileRows, min(kTileRows, *count - i * kTileRows)};
+  }
+  DEVICE int inRow(int row) const { return kGather ? gather[row] : row; }
+  DEVICE char* outRow(int row) const {
+    return kScatter ? scatter[row] : out + u64(row) * kOutputs * (kMode == kStoreBF16 || kGated ? 2 : 4);
+  }
+
+  // Turns a sum, and that of the matching `up` row if kGated, into an output.
+  DEVICE float finish(int column, float sum, float up) const {
+    if (kBias && column < kOutputs) {
+      sum += bias[column];
+      if (kGated) up += bias[kOutputs + column];
+    }
+    if (kGated) sum = __fdividef(sum, 1 + exp2Fast(-kLog2E * sum)) * up;
+    return scale * sum;
+  }
+};
+
+// An element has one writer, so adding to it in memory is deterministic, and saves waiting for a load.
+DEVICE void storeOne(char* row, int column, float value) {
+  if (column >= kOutputs) return;
+  if (kMode == kAccumulate) atomicAdd(reinterpret_cast<float*>(row) + column, value);
+  else if (kMode == kStoreF32) reinterpret_cast<float*>(row)[column] = value;
+  else reinterpret_cast<bf16*>(row)[column] = bf16(pack(value, 0));
+}
+
+DEVICE void storeTwo(char* row, int column, float2 value) {
+  if (kOutputs % 2 == 0 && column >= kOutputs) return;
+  if (kOutputs % 2 == 0 && kMode == kStoreF32) {
+    reinterpret_cast<float2*>(row)[column / 2] = value;
+    return;
+  }
+#if __CUDA_ARCH__ >= 900
+  if (kOutputs % 2 == 0 && kMode == kAccumulate) {
+    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(row + 4 * column), "f"(value.x), "f"(value.y) : "memory");
+    return;
+  }
+#endif
+  storeOne(row, column, value.x);
+  storeOne(row, column + 1, value.y);
+}
+
+// The rows of `out` that this lane's accumulators belong to, or null.
+struct OutRows {
+  char* at[2];
+
+  // The warp holds the tile's rows from `first` on.
+  DEVICE OutRows(const Product& p, Tile tile, int first) {
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      const int row = first + laneId() / 4 + 8 * half;
+      at[half] = row < tile.rows ? p.outRow(tile.first + row) : nullptr;
+    }
+  }
+};
+
+// Stores a warp's accumulators. If kGated, the first half of their columns are gates, and the second their ups.
+template <int n> DEVICE void storeSums(const Product& p, OutRows rows, int firstColumn, const float (&c)[n]) {
+  constexpr int kOctets = kGated ? n / 8 : n / 4, kUp = kGated ? n / 2 : 0;
+  const int column = firstColumn + 2 * (laneId() % 4);
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    char* row = rows.at[half];
+    const auto values = [&](int j) {
+      const int i = 4 * j + 2 * half;
+      return float2{p.finish(column + 8 * j, c[i], c[kUp + i]), p.finish(column + 8 * j + 1, c[i + 1], c[kUp + i + 1])};
+    };
+    if constexpr ((kMode == kStoreBF16 || kGated) && kOutputs % 8 == 0) {
+      storeRow<kOctets>(reinterpret_cast<bf16*>(row) + firstColumn, row ? kOutputs - firstColumn : 0, [&](int j) {
+        const float2 v = values(j);
+        return pack(v.x, v.y);
+      });
+    } else if (row) {
+#pragma unroll
+      for (int j = 0; j < kOctets; j++) storeTwo(row, column + 8 * j, values(j));
+    }
+  }
+}
+
+// Tiles are numbered so that blocks which run together share the larger operand.
+struct TilePlace {
+  int rowTile, firstColumn;
+};
+
+template <int kTileOutputs, bool kRowsFirst> DEVICE TilePlace placeTile(int i, int rowTiles) {
+  constexpr int kColumnTiles = ceilDiv(kOutputs, kTileOutputs);
+  if (kRowsFirst) return {i % rowTiles, i / rowTiles * kTileOutputs};
+  return {i / kColumnTiles, i % kColumnTiles * kTileOutputs};
+}

@@ -1,0 +1,130 @@
+package cuda
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// target is what decides the choice of kernels, besides the operations.
+type target struct {
+	multiprocessors int
+	hopper          bool // wgmma and the copy engine
+	earlyLaunch     bool // a kernel may start while the one before it runs
+	deterministic   bool
+}
+
+// launch is one run of a kernel.
+type launch struct {
+	kernel
+	blocks, blockRows int // the grid; blockRows is 0 if it has one axis
+	threads           int
+	// args are tensors, lists of tensors, tensor maps, and values laid out as their C++ twins.
+	args []any
+	// exclusive keeps the next kernel from starting early, because this one writes counts or weights.
+	exclusive bool
+}
+
+// planner turns operations into launches. It calls no driver but to allocate scratch memory, and without a back
+// end in its arena not even that, so every choice can be made and compiled on a host with no GPU.
+type planner struct {
+	target
+	arena           ops.Arena
+	scratches       map[string]ops.Tensor
+	health, mailbox uint64 // their addresses
+	launches        []launch
+}
+
+func (p *planner) plan(list []ops.Op) ([]launch, error) {
+	for len(list) > 0 {
+		taken, err := p.planNext(list)
+		if err != nil {
+			return nil, err
+		}
+		list = list[taken:]
+	}
+	return p.launches, p.arena.Err
+}
+
+// planNext plans the first operation, with the second if they fuse, and returns how many it took.
+func (p *planner) planNext(list []ops.Op) (int, error) {
+	var next ops.Op
+	if len(list) > 1 {
+		next = list[1]
+	}
+	switch op := list[0].(type) {
+	case ops.Embed:
+		p.embed(op)
+	case ops.Random:
+		p.random(op)
+	case ops.Linear:
+		p.linear(op)
+	case ops.Attention:
+		p.attention(op)
+	case ops.Sample:
+		p.sample(op)
+	case ops.Scatter:
+		p.scatter(op)
+	case ops.Norm:
+		p.residual(nil, &op)
+	case ops.Combine:
+		if norm, ok := next.(ops.Norm); ok && normFollows(op, norm) {
+			p.residual(&op, &norm)
+			return 2, nil
+		}
+		p.residual(&op, nil)
+	case ops.Route:
+		if experts, ok := next.(ops.Experts); ok && expertsFollow(op, experts) {
+			p.experts(&op, experts)
+			return 2, nil
+		}
+		p.route(op)
+	case ops.Experts:
+		p.experts(nil, op)
+	case ops.Signal:
+		if await, ok := next.(ops.Await); ok && await.Round.Addr == op.Round.Addr && await.Flags.Len() == len(op.Flags) {
+			p.meet(&op, &await)
+			return 2, nil
+		}
+		p.meet(&op, nil)
+	case ops.Await:
+		p.meet(nil, &op)
+	default:
+		return 0, fmt.Errorf("the CUDA back end has no kernel for %T", op)
+	}
+	return 1, nil
+}
+
+// add appends a launch, unless its grid is empty.
+func (p *planner) add(l launch) {
+	if l.blocks > 0 {
+		p.launches = append(p.launches, l)
+	}
+}
+
+// scratch returns memory that all of a back end's programs share under one name. It starts as zeros.
+func (p *planner) scratch(name string, size int) uint64 {
+	if p.arena.Backend == nil {
+		return 0
+	}
+	if t := p.scratches[name]; !t.Present() || t.Size() < size {
+		p.scratches[name] = p.arena.New(ops.U8, ceilPow2(size)) // earlier programs keep the smaller one
+	}
+	return p.scratches[name].Addr
+}
+
+func distinctKernels(launches []launch) []kernel {
+	var kernels []kernel
+	for _, l := range launches {
+		if !slices.Contains(kernels, l.kernel) {
+			kernels = append(kernels, l.kernel)
+		}
+	}
+	return kernels
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func ceilPow2(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }

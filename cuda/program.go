@@ -1,0 +1,97 @@
+package cuda
+
+import (
+	"fmt"
+	"reflect"
+	"unsafe"
+
+	"github.com/shunt/shunt/cuda/internal/driver"
+	"github.com/shunt/shunt/ops"
+)
+
+// Compile implements ops.Compiler.
+func (b *Backend) Compile(list ...ops.Op) error {
+	launches, err := (&planner{target: b.target}).plan(list)
+	if err != nil {
+		return err
+	}
+	return b.card.compile(launches)
+}
+
+// Record implements ops.Backend.
+func (b *Backend) Record(list ...ops.Op) (ops.Program, error) {
+	p := &planner{
+		target: b.target, arena: ops.Arena{Backend: b}, scratches: b.scratch,
+		health: b.health.device.Addr, mailbox: b.health.mailboxAddr,
+	}
+	launches, err := p.plan(list)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.card.compile(launches); err != nil {
+		return nil, err
+	}
+	kernels := make([]*driver.Kernel, len(launches))
+	for i, l := range launches {
+		if kernels[i], err = b.card.load(l.kernel); err != nil {
+			return nil, b.explain(err)
+		}
+	}
+	graph, err := b.stream.Capture(func() error {
+		for i, l := range launches {
+			if err := b.queue(kernels[i], l, b.target.earlyLaunch && i > 0 && !launches[i-1].exclusive); err != nil {
+				return fmt.Errorf("launching %v: %w", l.kernel, err)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, b.explain(err)
+	}
+	b.cleanups = append(b.cleanups, graph.Destroy)
+	return program{b, graph}, nil
+}
+
+func (b *Backend) queue(k *driver.Kernel, l launch, early bool) error {
+	args := make([][]byte, len(l.args))
+	for i, arg := range l.args {
+		var err error
+		if args[i], err = b.encode(arg); err != nil {
+			return err
+		}
+	}
+	grid := [2]int{l.blocks, max(l.blockRows, 1)}
+	return b.stream.Launch(k, driver.Launch{Grid: grid, Threads: l.threads, Shared: l.shared, Args: args, Early: early})
+}
+
+// encode returns the bytes of a kernel's argument.
+func (b *Backend) encode(arg any) ([]byte, error) {
+	switch arg := arg.(type) {
+	case ops.Tensor:
+		return ops.Bytes([]uint64{arg.Addr}), nil
+	case []ops.Tensor:
+		addrs := make([]uint64, len(arg))
+		for i, t := range arg {
+			addrs[i] = t.Addr
+		}
+		return ops.Bytes(addrs), nil
+	case tensorMap:
+		columns := arg.matrix.Dim(-1)
+		return b.card.MapMatrix(arg.matrix.Addr, arg.matrix.Len()/columns, columns, arg.boxRows, panelDepth)
+	}
+	value := reflect.New(reflect.TypeOf(arg))
+	value.Elem().Set(reflect.ValueOf(arg))
+	return unsafe.Slice((*byte)(value.UnsafePointer()), value.Elem().Type().Size()), nil
+}
+
+type program struct {
+	backend *Backend
+	graph   driver.Graph
+}
+
+func (p program) Run() error {
+	if err := p.backend.health.passOnAbort(p.backend); err != nil {
+		return err
+	}
+	return p.backend.explain(p.graph.Launch())
+}

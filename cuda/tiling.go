@@ -1,0 +1,118 @@
+package cuda
+
+// The choice of kernel and tile for a product. The figures come from measurements on an H100.
+
+const (
+	panelDepth    = 64 // channels
+	panelRowBytes = 2 * panelDepth
+
+	streamColumns = 16 // the rows of weights in a block of product_stream
+)
+
+// streamRows returns the most rows that go through product_stream at once.
+func (t target) streamRows() int {
+	if t.deterministic {
+		return 0 // it splits the depth, and the tiled kernels do not
+	}
+	return tune("streamrows", 16)
+}
+
+func (t target) streams(w workload) bool { return w.tileRows <= t.streamRows() }
+
+// leastTileRows returns the shortest tile that holds some rows, or else the tallest.
+func (t target) leastTileRows(rows int) int {
+	switch least := max(ceilPow2(rows), 8); {
+	case least <= t.streamRows():
+		return least
+	case t.hopper:
+		return min(least, 128)
+	default:
+		return min(max(least, 64), 128)
+	}
+}
+
+// expertTileRows leaves room for an expert that is twice as popular as the typical one, unless that costs a second
+// warpgroup which would mostly idle. A more popular one takes another tile.
+func (t target) expertTileRows(tokens, typical int) int {
+	switch {
+	case tokens <= tune("expertstream", 4):
+		return t.leastTileRows(min(tokens, 8))
+	case typical > 48:
+		return 128
+	}
+	return min(t.leastTileRows(max(min(tokens, 2*typical+8), 2*t.streamRows())), 64)
+}
+
+func (t target) denseWorkload(pr product, rows int) workload {
+	cut := func(tileRows int) workload {
+		return workload{tileRows: tileRows, mostTiles: ceilDiv(rows, tileRows), typicalTiles: ceilDiv(rows, tileRows)}
+	}
+	tall, short := pr, pr
+	tall.workload, short.workload = cut(t.leastTileRows(rows)), cut(t.leastTileRows(min(rows, 64)))
+	if t.cost(short, t.tileColumns(short)) < t.cost(tall, t.tileColumns(tall)) {
+		return short.workload
+	}
+	return tall.workload
+}
+
+// cost estimates a product's time as the rows of operands that the busiest multiprocessor loads.
+func (t target) cost(pr product, columns int) int {
+	waves := ceilDiv(pr.typicalTiles*pr.columnTiles(columns), t.multiprocessors)
+	return waves * (max(pr.tileRows, 32) + columns)
+}
+
+func (t target) tileColumns(pr product) int {
+	widest := tune("widest", 128)
+	if t.hopper && pr.tileRows == 128 {
+		widest = 256
+	}
+	best := 16
+	for columns := 32; columns <= widest; columns *= 2 {
+		if t.cost(pr, columns) < t.cost(pr, best) {
+			best = columns
+		}
+	}
+	return best
+}
+
+// tiling is the shape of a tiled product's pipeline.
+type tiling struct {
+	columns        int // rows of weights in a tile
+	panels, stages int
+	residents      int // blocks on a multiprocessor
+	shared         int // bytes
+}
+
+func (t target) tiling(pr product) tiling {
+	g := tiling{columns: t.tileColumns(pr), panels: 1, stages: 3, residents: 1}
+	panel := (pr.tileRows + g.columns) * panelRowBytes
+	if !t.hopper {
+		g.shared = g.stages * panel
+		return g
+	}
+	// Small tiles take half of the shared memory, so that the next kernel can start to load beside them.
+	room := 216 << 10
+	if pr.tileRows < 128 && (pr.grouped || tune("densehalf", 0) == 1) {
+		room = tune("room", 216) << 10
+		g.residents = tune("residents", 1)
+	}
+	for 2*g.panels*panel <= room/tune("stages", 4) && g.panels < 4 && pr.depth() > g.panels*panelDepth {
+		g.panels *= 2
+	}
+	g.stages = max(2, min(room/(g.panels*panel), 8))
+	// A product always reads 64 rows, and the panels start at a multiple of 1,024 bytes.
+	g.shared = g.stages*g.panels*panel + max(64*panelRowBytes-panel, 0) + 1024
+	return g
+}
+
+// streamSplit returns the warps that share a block's depth, and the steps of 32 channels that each loads at once.
+// It aims at enough warps to fill the card once.
+func (t target) streamSplit(pr product) (warps, batch int) {
+	steps, blocks := ceilDiv(pr.depth(), 32), pr.typicalTiles*pr.columnTiles(streamColumns)
+	batch = tune("batch", 4)
+	warps = max(min(tune("warps", 24)*t.multiprocessors/blocks, ceilDiv(steps, batch), 16), 2)
+	for warps > 2 && steps%(warps*batch) != 0 && steps%batch == 0 {
+		warps--
+	}
+	return warps, batch
+}

@@ -1,0 +1,212 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/models"
+)
+
+// ModelCases are what Model measures. Entries of 0 in the lists are skipped.
+type ModelCases struct {
+	Prefill              []int // prompt lengths
+	Decode               []int // batch sizes
+	PromptLen, OutputLen int   // of each decoding sequence
+	Repeat               int
+	FullSampling         bool
+}
+
+// ModelReport is the outcome of Model.
+type ModelReport struct {
+	Hardware     Hardware      `json:"hardware"`
+	StartSeconds float64       `json:"start_seconds"`
+	Results      []ModelResult `json:"results"`
+}
+
+// ModelResult is the median run of one case.
+type ModelResult struct {
+	Phase           string  `json:"phase"` // prefill or decode
+	Sequences       int     `json:"sequences"`
+	PromptLen       int     `json:"prompt_len"`
+	TokensPerSecond float64 `json:"tokens_per_second"`
+	Limit           float64 `json:"limit,omitempty"`
+	Share           float64 `json:"share_of_limit,omitempty"`
+	Routing
+}
+
+// Print writes the report as a table.
+func (r ModelReport) Print(w io.Writer) error {
+	var rows []string
+	for _, c := range r.Results {
+		rows = append(rows, fmt.Sprintf("%s\t%d\t%d\t%.1f\t%s%v\t", c.Phase, c.Sequences, c.PromptLen, c.TokensPerSecond,
+			limitCells(c.Limit, c.Share), c.Routing))
+	}
+	return printTable(w, r.Hardware, "phase\tsequences\tprompt\ttokens/s\tlimit\tshare\texperts touched\t", rows)
+}
+
+// Model starts an engine and times random prompts through it, scheduling and sampling included.
+func Model(ctx context.Context, config engine.Config, cases ModelCases, given Ceilings) (report ModelReport, err error) {
+	b := &modelBench{ModelCases: cases, random: rand.New(rand.NewPCG(1, 2))}
+	b.hardware, config.OnStep = describe(config.Backends, given), b.observe
+	began := time.Now()
+	if b.engine, err = engine.Start(ctx, config); err != nil {
+		return report, err
+	}
+	defer func() { err = errors.Join(err, b.engine.Close()) }()
+	report = ModelReport{Hardware: b.hardware, StartSeconds: time.Since(began).Seconds()}
+	if b.model, err = models.Open(config.Model); err != nil {
+		return report, err
+	}
+	if cases.PromptLen < 1 || cases.OutputLen < 1 || cases.Repeat < 1 {
+		return report, errors.New("--prompt-len, --output-len and --repeat must be at least 1")
+	}
+
+	if _, err := b.prefill(ctx, min(cases.PromptLen, 64)); err != nil { // warms up
+		return report, err
+	}
+	for _, phase := range []struct {
+		sizes []int
+		run   func(context.Context, int) (ModelResult, error)
+	}{{cases.Prefill, b.prefill}, {cases.Decode, b.decode}} {
+		for _, size := range phase.sizes {
+			if size <= 0 {
+				continue
+			}
+			runs := make([]ModelResult, cases.Repeat)
+			for i := range runs {
+				if runs[i], err = phase.run(ctx, size); err != nil {
+					return report, err
+				}
+			}
+			slices.SortFunc(runs, func(a, b ModelResult) int { return cmp.Compare(a.TokensPerSecond, b.TokensPerSecond) })
+			report.Results = append(report.Results, runs[(len(runs)-1)/2])
+		}
+	}
+	return report, nil
+}
+
+type modelBench struct {
+	ModelCases
+	engine   *engine.Engine
+	model    *models.Model
+	hardware Hardware
+	random   *rand.Rand
+
+	mu    sync.Mutex
+	steps []timedStep
+}
+
+type timedStep struct {
+	engine.StepInfo
+	ended time.Time
+}
+
+func (b *modelBench) observe(info engine.StepInfo) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.steps = append(b.steps, timedStep{info, time.Now()})
+}
+
+// run takes some sequences to their ends, and returns when it began and its steps.
+func (b *modelBench) run(ctx context.Context, sequences, promptLen, maxTokens int) (time.Time, []timedStep, error) {
+	requests := make([]engine.Request, sequences)
+	for i := range requests {
+		requests[i] = b.request(promptLen, maxTokens)
+	}
+	began := time.Now()
+	streams := make([]engine.Stream, sequences)
+	for i, r := range requests {
+		var err error
+		if streams[i], err = b.engine.Submit(ctx, r); err != nil {
+			return began, nil, err
+		}
+	}
+	for _, s := range streams {
+		for event := (engine.Event{}); event.Finish == ""; {
+			var err error
+			if event, err = s.Next(); err != nil {
+				return began, nil, err
+			}
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	steps := b.steps
+	b.steps = nil
+	return began, steps, nil
+}
+
+func (b *modelBench) request(promptLen, maxTokens int) engine.Request {
+	r := engine.Request{MaxTokens: maxTokens, Sampling: engine.Sampling{Temperature: 1, Seed: b.random.Uint64()}}
+	for range promptLen {
+		r.Prompt = append(r.Prompt, b.random.Int32N(int32(b.model.Vocab)))
+	}
+	if b.FullSampling {
+		r.Sampling.TopP, r.Sampling.RepetitionPenalty, r.Sampling.FrequencyPenalty = 0.9, 1.1, 0.1
+		r.Logprobs, r.TopLogprobs = true, 5
+	}
+	return r
+}
+
+func (b *modelBench) prefill(ctx context.Context, length int) (ModelResult, error) {
+	began, steps, err := b.run(ctx, 1, length, 1)
+	if err != nil {
+		return ModelResult{}, err
+	}
+	m, n := b.model, float64(length)
+	attention := 2 * n * n * float64(m.Layers*m.Heads*m.HeadDim)
+	return b.result(ModelResult{Phase: "prefill", Sequences: 1, PromptLen: length}, began, steps, attention), nil
+}
+
+// decode times the steps in which every sequence decodes. Those that start first run on while the others prefill,
+// so all are given that many more tokens, as a first run finds it.
+func (b *modelBench) decode(ctx context.Context, sequences int) (ModelResult, error) {
+	if most := b.engine.Limits().MaxNumSeqs; sequences > most {
+		return ModelResult{}, fmt.Errorf("decoding %d sequences needs a --max-num-seqs above %d", sequences, most)
+	}
+	for maxTokens, attempt := b.OutputLen+4, 0; attempt < 3; attempt++ {
+		_, steps, err := b.run(ctx, sequences, b.PromptLen, maxTokens)
+		if err != nil {
+			return ModelResult{}, err
+		}
+		full := func(s timedStep) bool { return s.Decodes == sequences && s.PrefillTokens == 0 }
+		first := slices.IndexFunc(steps, full)
+		if end := first + 1 + b.OutputLen; first >= 0 && end <= len(steps) && full(steps[end-1]) {
+			result := ModelResult{Phase: "decode", Sequences: sequences, PromptLen: b.PromptLen}
+			return b.result(result, steps[first].ended, steps[first+1:end], 0), nil
+		}
+		maxTokens = b.OutputLen + 4 + len(steps) - maxTokens + attempt
+	}
+	return ModelResult{}, fmt.Errorf("%d sequences of %d tokens never decoded %d steps together: the cache or the context is too small",
+		sequences, b.PromptLen, b.OutputLen)
+}
+
+// result fills in the speed of some steps. Their limit counts the weights of evenly routed tokens, and the cache read.
+func (b *modelBench) result(r ModelResult, began time.Time, steps []timedStep, attentionFLOPs float64) ModelResult {
+	m, p := b.model, b.model.Parameters()
+	var tokens, bytes float64
+	for _, s := range steps {
+		n := s.Decodes + s.PrefillTokens
+		experts := evenRouting(m.Shape, n)
+		tokens += float64(n)
+		bytes += 2*float64(b.hardware.Devices)*float64(p.Shared+int64(m.Vocab*m.Hidden)) +
+			2*experts*float64(p.Expert)*float64(m.SparseLayers) + float64(s.ContextTokens)*float64(m.CacheBytes())
+		r.Expected += experts / float64(len(steps))
+		r.Touched += float64(s.ExpertsTouched) / float64(max(m.SparseLayers, 1)*len(steps))
+	}
+	r.TokensPerSecond = tokens / steps[len(steps)-1].ended.Sub(began).Seconds()
+	flops := 2*tokens*float64(p.Shared+p.Expert*int64(m.TopK*m.SparseLayers)) + attentionFLOPs
+	if least := b.hardware.least(bytes, flops); least > 0 {
+		r.Limit = tokens / least
+		r.Share = r.TokensPerSecond / r.Limit
+	}
+	return r
+}

@@ -1,0 +1,174 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/models"
+	"github.com/shunt/shunt/ops"
+)
+
+// MoEReport is the outcome of MoE.
+type MoEReport struct {
+	Hardware Hardware    `json:"hardware"`
+	Results  []MoEResult `json:"results"`
+}
+
+// MoEResult is the time of one layer at one batch size.
+type MoEResult struct {
+	Tokens       int     `json:"tokens"`
+	Microseconds float64 `json:"microseconds"`
+	Limit        float64 `json:"limit,omitempty"`
+	Share        float64 `json:"share_of_limit,omitempty"`
+	Routing
+}
+
+// Print writes the report as a table.
+func (r MoEReport) Print(w io.Writer) error {
+	var rows []string
+	for _, c := range r.Results {
+		rows = append(rows, fmt.Sprintf("%d\t%.1f\t%s%v\t", c.Tokens, c.Microseconds, limitCells(c.Limit, c.Share), c.Routing))
+	}
+	return printTable(w, r.Hardware, "tokens\tµs\tlimit\tshare\texperts touched\t", rows)
+}
+
+// MoE times the router, the experts and their weighted sum on one rank. It goes through several layers' weights in turn.
+func MoE(ctx context.Context, b ops.Backend, s models.Shape, sizes []int, layers int, given Ceilings) (MoEReport, error) {
+	report := MoEReport{Hardware: describe([]ops.Backend{b}, given)}
+	switch {
+	case s.Experts == 0:
+		return report, fmt.Errorf("this %s model has no experts", s.Family)
+	case layers < 1 || len(sizes) == 0 || slices.Min(sizes) < 1:
+		return report, errors.New("--layers and each of --tokens must be at least 1")
+	}
+	stack, err := newMoEStack(b, s, slices.Max(sizes), layers)
+	if err != nil {
+		return report, err
+	}
+	for _, tokens := range sizes {
+		r, err := stack.measure(ctx, tokens)
+		if err != nil {
+			return report, err
+		}
+		expert := 3 * float64(s.Hidden*s.ExpertWidth)
+		r.Limit = 1e6 * report.Hardware.least(2*expert*r.Expected, 2*expert*float64(tokens*s.TopK))
+		r.Share = r.Limit / r.Microseconds
+		report.Results = append(report.Results, r)
+	}
+	return report, nil
+}
+
+// moeStack is MoE layers that all read one input.
+type moeStack struct {
+	models.Shape
+	backend  ops.Backend
+	exchange *ep.Exchange
+	layers   []moeLayer
+
+	tokens                        ep.Tokens
+	logits, scratch, out, touched ops.Tensor
+}
+
+type moeLayer struct{ router, gateUp, down ops.Tensor }
+
+func newMoEStack(b ops.Backend, s models.Shape, capacity, layers int) (*moeStack, error) {
+	placement, err := ep.Spread(s.Experts, 1)
+	if err != nil {
+		return nil, err
+	}
+	a := &ops.Arena{Backend: b}
+	var fills []ops.Op
+	random := func(deviation float32, shape ...int) ops.Tensor {
+		t := a.New(ops.BF16, shape...)
+		fills = append(fills, ops.Random{Seed: ops.Hash(0, uint64(len(fills))), Deviation: deviation, Out: t})
+		return t
+	}
+	m := &moeStack{
+		Shape: s, backend: b,
+		exchange: ep.NewExchange(a, ep.Config{Placement: placement, Hidden: s.Hidden, TopK: s.TopK, Capacity: capacity}, ep.Link{}),
+		tokens: ep.Tokens{
+			Rows: ops.Count{Live: a.New(ops.I32, 1)}, Hidden: random(1, capacity, s.Hidden),
+			IDs: a.New(ops.I32, capacity, s.TopK), Weights: a.New(ops.F32, capacity, s.TopK),
+		},
+		logits: a.New(ops.F32, capacity, s.Experts), scratch: a.New(ops.BF16, capacity*s.TopK, s.ExpertWidth),
+		out: a.New(ops.F32, capacity, s.Hidden), touched: a.New(ops.I32, 1),
+	}
+	for range layers {
+		m.layers = append(m.layers, moeLayer{
+			random(0.02, s.Experts, s.Hidden), random(0.02, s.Experts, 2*s.ExpertWidth, s.Hidden), random(0.02, s.Experts, s.Hidden, s.ExpertWidth),
+		})
+	}
+	if a.Err != nil {
+		return nil, a.Err
+	}
+	return m, ops.Run(b, fills...)
+}
+
+func (m *moeStack) describe(rows int) (list []ops.Op) {
+	t := m.tokens
+	t.Rows.Max = rows
+	for _, l := range m.layers {
+		_, received := m.exchange.Dispatch(t)
+		list = append(list,
+			ops.Linear{Rows: t.Rows, In: t.Hidden, Weight: l.router, Scale: 1, Out: m.logits},
+			ops.Route{Rows: t.Rows, Logits: m.logits, Normalize: true, IDs: t.IDs, Weights: t.Weights},
+			ops.Experts{
+				Counts: received.Counts, MaxRows: rows, Total: m.Experts, In: received.Hidden, Slots: received.Slots,
+				GateUp: l.gateUp, Down: l.down, Scratch: m.scratch, Out: received.Out, Touched: m.touched,
+			})
+		list = append(list, m.exchange.Combine(t, 1, m.out)...)
+	}
+	return list
+}
+
+func (m *moeStack) measure(ctx context.Context, tokens int) (MoEResult, error) {
+	b, r := m.backend, MoEResult{Tokens: tokens, Routing: Routing{Expected: evenRouting(m.Shape, tokens)}}
+	program, err := b.Record(m.describe(tokens)...)
+	if err != nil {
+		return r, err
+	}
+	if err := errors.Join(b.Write(m.tokens.Rows.Live, ops.Bytes([]int32{int32(tokens)})), b.Write(m.touched, make([]byte, 4))); err != nil {
+		return r, err
+	}
+	var touched []uint32
+	runs := 0
+	seconds, err := timeRuns(ctx, func(n int) error {
+		for range n {
+			if err := program.Run(); err != nil {
+				return err
+			}
+		}
+		runs += n
+		touched, err = ops.Download[uint32](b, m.touched)
+		return err
+	})
+	if err != nil {
+		return r, err
+	}
+	r.Microseconds, r.Touched = 1e6*seconds/float64(len(m.layers)), float64(touched[0])/float64(runs*len(m.layers))
+	return r, nil
+}
+
+// timeRuns returns the seconds of one run: the median of five batches, each long enough to hide the wait at its end.
+func timeRuns(ctx context.Context, batch func(runs int) error) (float64, error) {
+	const longEnough = 30 * time.Millisecond
+	var seconds []float64
+	for runs := 1; len(seconds) < 5; {
+		began := time.Now()
+		if err := errors.Join(context.Cause(ctx), batch(runs)); err != nil {
+			return 0, err
+		}
+		if took := time.Since(began); took < longEnough && len(seconds) == 0 {
+			runs *= 2
+		} else {
+			seconds = append(seconds, took.Seconds()/float64(runs))
+		}
+	}
+	slices.Sort(seconds)
+	return seconds[2], nil
+}

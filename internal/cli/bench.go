@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+
+	"github.com/shunt/shunt/internal/bench"
+	"github.com/shunt/shunt/models"
+)
+
+type benchCmd struct {
+	Model benchModelCmd `cmd:"" help:"Measure prefill and decode through the engine."`
+	MoE   benchMoECmd   `cmd:"" name:"moe" help:"Measure one MoE layer of a model's shape, on random weights."`
+}
+
+// benchFlags are those of every benchmark of a model.
+type benchFlags struct {
+	Model     string  `arg:"" default:"${model}" env:"SHUNT_MODEL" help:"A folder in Hugging Face layout, or a name on the hub."`
+	JSON      bool    `help:"Print JSON in place of a table."`
+	Bandwidth float64 `placeholder:"GB/s" help:"One device's memory bandwidth, for the limit. The default is known, reported or measured."`
+	TFLOPS    float64 `name:"tflops" placeholder:"N" help:"One device's BF16 rate, for the limit. The default is known for the H100 alone."`
+}
+
+func (f *benchFlags) ceilings() bench.Ceilings {
+	return bench.Ceilings{Bandwidth: f.Bandwidth * 1e9, FLOPS: f.TFLOPS * 1e12}
+}
+
+func (f *benchFlags) print(w io.Writer, report interface{ Print(io.Writer) error }) error {
+	if !f.JSON {
+		return report.Print(w)
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(report)
+}
+
+type benchModelCmd struct {
+	Bench benchFlags `embed:""`
+
+	Prefill      []int `default:"8192" help:"The lengths of the prompts to prefill, each alone; 0 for none."`
+	Decode       []int `default:"1,32,128" help:"The numbers of sequences to decode at once; 0 for none."`
+	PromptLen    int   `default:"512" help:"The prompt of each decoding sequence."`
+	OutputLen    int   `default:"64" help:"The decode steps that are timed."`
+	Repeat       int   `default:"3" help:"The runs of each case; the median is reported."`
+	FullSampling bool  `help:"Sample with top-p, penalties and logprobs, and not only a temperature."`
+
+	Engine engineFlags `embed:"" group:"Engine flags:"`
+}
+
+func (c *benchModelCmd) Run(ctx context.Context, env *environment) error {
+	dir, err := env.fetch(ctx, c.Bench.Model, c.Engine.dummy())
+	if err != nil {
+		return err
+	}
+	config, err := c.Engine.config(dir, env.log)
+	if err != nil {
+		return err
+	}
+	report, err := bench.Model(ctx, config, bench.ModelCases{
+		Prefill: c.Prefill, Decode: c.Decode, PromptLen: c.PromptLen, OutputLen: c.OutputLen, Repeat: c.Repeat, FullSampling: c.FullSampling,
+	}, c.Bench.ceilings())
+	if err != nil {
+		return err
+	}
+	return c.Bench.print(env.stdout, report)
+}
+
+type benchMoECmd struct {
+	Bench benchFlags `embed:""`
+
+	Tokens []int `default:"1,8,32,128,512,2048,8192" help:"The batch sizes."`
+	Layers int   `default:"6" help:"The sets of weights to go through in turn, so that no cache holds them."`
+
+	Devices deviceFlags `embed:"" group:"Device flags:"`
+}
+
+func (c *benchMoECmd) Run(ctx context.Context, env *environment) (err error) {
+	dir, err := env.fetch(ctx, c.Bench.Model, true)
+	if err != nil {
+		return err
+	}
+	model, err := models.Open(dir)
+	if err != nil {
+		return err
+	}
+	backends, err := c.Devices.open(1, env.log)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, closeAll(backends)) }()
+	report, err := bench.MoE(ctx, backends[0], model.Shape, c.Tokens, c.Layers, c.Bench.ceilings())
+	if err != nil {
+		return err
+	}
+	return c.Bench.print(env.stdout, report)
+}
