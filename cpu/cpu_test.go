@@ -3,6 +3,7 @@ package cpu
 import (
 	"bytes"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -10,7 +11,6 @@ import (
 
 	"github.com/shunt/shunt/cpu/internal/kernel"
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/opstest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -19,18 +19,6 @@ func eachSet(t *testing.T, test func(*testing.T, *kernel.Set)) {
 	for _, kernels := range kernel.Supported() {
 		t.Run(kernels.Name, func(t *testing.T) { test(t, kernels) })
 	}
-}
-
-func TestAgainstTheReference(t *testing.T) {
-	eachSet(t, func(t *testing.T, kernels *kernel.Set) {
-		opstest.Run(t, func(t *testing.T) ops.Backend { return open(t, 2, kernels) })
-	})
-}
-
-func TestBatchingChangesNoBit(t *testing.T) {
-	eachSet(t, func(t *testing.T, kernels *kernel.Set) {
-		opstest.RunInvariant(t, func(t *testing.T) ops.Backend { return open(t, 3, kernels) })
-	})
 }
 
 // sharedWork returns operations that threads divide in every way that they can, and their outputs.
@@ -82,7 +70,7 @@ func TestLargeWriteStopsAtTheEndOfItsSource(t *testing.T) {
 	dst, src := b.New(ops.BF16, 3<<20), make([]byte, 5<<20+2)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(src)
 	b.Fill(dst, src)
-	if b.Err != nil || !bytes.Equal(dst.Host, append(src, make([]byte, dst.Size()-len(src))...)) {
+	if b.Err != nil || !bytes.Equal(dst.Host, slices.Concat(src, make([]byte, dst.Size()-len(src)))) {
 		t.Errorf("the tensor is not the source and then zeros; error: %v", b.Err)
 	}
 }

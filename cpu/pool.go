@@ -11,7 +11,7 @@ import (
 
 const (
 	// spinTime is how long an idle thread polls before it sleeps: longer than the gaps within a step.
-	spinTime = 100 * time.Microsecond
+	spinTime = 50 * time.Microsecond
 	// yieldTime is how often a polling thread offers its core to other goroutines, such as a peer rank's.
 	yieldTime = 20 * time.Microsecond
 )
