@@ -29,7 +29,7 @@ type stack struct {
 type state struct {
 	stack  *stack
 	leaves []*stack // those that read a byte or a token next
-	loops  []*stack // the repetitions of a class that may go on here
+	loops  []*stack // the repetitions of a character that may go on here
 	final  bool     // the output may end
 	mask   *tokenSet
 }
@@ -172,7 +172,7 @@ func (a *automaton) expand(from *stack, skip ...*stack) *state {
 			if s.at >= n.lo {
 				todo = append(todo, s.next)
 			}
-			if n.subs[0].class != nil {
+			if n.subs[0].character != "" {
 				st.loops = append(st.loops, s)
 			}
 			todo = append(todo, a.push(n.subs[0], 0, a.again(s)))

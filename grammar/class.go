@@ -5,13 +5,14 @@ import (
 	"math"
 	"slices"
 	"unicode"
-	"unicode/utf8"
 )
 
 type byteSet [4]uint64
 
 func (s *byteSet) add(b byte)      { s[b/64] |= 1 << (b % 64) }
 func (s *byteSet) has(b byte) bool { return s[b/64]>>(b%64)&1 != 0 }
+
+func (s *byteSet) meets(o byteSet) bool { return s[0]&o[0]|s[1]&o[1]|s[2]&o[2]|s[3]&o[3] != 0 }
 
 // A symbol is a character or, from firstToken on, a special token.
 const (
@@ -79,17 +80,21 @@ func (c class) node() *node {
 	for span := range slices.Chunk(c.within(firstToken, lastSymbol), 2) {
 		subs = append(subs, &node{kind: kindTokens, lo: int(span[0] - firstToken), hi: int(span[1] - firstToken)})
 	}
-	return withClass(c.within(0, unicode.MaxRune), subs...)
+	return character("utf-8", c, subs...)
 }
 
-// withClass is alt for alternatives that keep the promise of node.class.
-func withClass(c class, alternatives ...*node) *node {
-	if n := alt(alternatives...); n != nothing {
-		tagged := *n
-		tagged.class = c
-		return &tagged
+// wideClass is the fewest characters for which a split of the vocabulary is quicker than a walk.
+const wideClass = 20
+
+// character is alt for the alternatives that spell a class in some encoding.
+func character(encoding string, c class, alternatives ...*node) *node {
+	n := alt(alternatives...)
+	if n == nothing || c.within(0, unicode.MaxRune).size() < wideClass {
+		return n
 	}
-	return nothing
+	named := *n
+	named.character = encoding + ":" + c.key(0)
+	return &named
 }
 
 // encoder spells classes in UTF-8, and shares equal endings.
@@ -126,12 +131,4 @@ func (e encoder) bytes(c class, base rune, marker, values byte, following int) *
 		sets[rest].add(marker + v)
 	}
 	return alt(subs...)
-}
-
-// mayStart reports whether a character of the class can start with b. It errs towards yes.
-func (c class) mayStart(b byte) bool {
-	if b < utf8.RuneSelf {
-		return c.has(rune(b))
-	}
-	return c[len(c)-1] >= utf8.RuneSelf
 }

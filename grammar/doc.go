@@ -21,8 +21,8 @@
 // An expression is a graph over bytes. A position in it is a stack of unfinished nodes, and a set of positions is
 // a state of an automaton that is built as it is visited. A state's mask comes from walking the vocabulary's trie
 // with that automaton, and is kept for all requests with an equal expression. Inside a string or another run of
-// characters, where most tokens fit, they come from a mask made once for that class of characters, and only the few
-// others are walked.
+// characters, where most tokens fit, they come from a mask made once for that class of characters, and only the
+// ends of those that leave the run are walked.
 package grammar
 
 // Limits on what is accepted. Each is refused with an error that names it.

@@ -95,8 +95,9 @@ type node struct {
 	bytes  *byteSet
 	subs   []*node
 
-	// class, if set, says that the node matches each of these characters, and nothing else that starts with one.
-	class class
+	// character, if set, says that the node matches one of many characters, so that no match starts another.
+	// Nodes with equal names match the same.
+	character string
 }
 
 var (

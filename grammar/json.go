@@ -29,7 +29,7 @@ var (
 
 	// unescaped is the characters that stand for themselves in a string.
 	unescaped    = allCharacters.within(' ', lastSymbol).without('"', '\\')
-	anyCharacter = withClass(unescaped, unescaped.node(), seq(text(`\`), anyEscape()))
+	anyCharacter = character("any escape", allCharacters, unescaped.node(), seq(text(`\`), anyEscape()))
 	anyString    = stringOf(repeat(anyCharacter, 0, Unbounded))
 
 	anyValue, anyObject = anyJSON()
@@ -97,7 +97,7 @@ func inString(c class) *node {
 		}
 	}
 	plain := c.within(' ', lastSymbol).without('"', '\\')
-	return withClass(plain, plain.node(), seq(text(`\`), alt(escapes...)))
+	return character("shortest escape", c, plain.node(), seq(text(`\`), alt(escapes...)))
 }
 
 // beyondASCII is built once, since it is the bulk of every class in otherThan.

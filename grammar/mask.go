@@ -31,15 +31,16 @@ func (s *tokenSet) write(mask []uint32) {
 func (g *Grammar) allowed(index int32) *tokenSet {
 	a, v, set := g.automaton, g.vocabulary, &tokenSet{}
 	st, found := a.states[index], g.found[:0]
-	if c, loops, longest := a.runs(st); loops == nil {
-		found = v.trie.walk(a, index, found)
-	} else {
-		split := v.split(c)
-		set.base, found = split.runs[longest], split.rest.walk(a, index, found)
-		if others := a.expand(st.stack, loops...).leaves; others != nil && longest < longestRun {
-			found = v.trie.walk(a, a.index(a.union(others)), found)
+	if loops := a.splittable(st); loops != nil {
+		split, longest := v.split(loops[0].node.subs[0]), 0
+		for _, s := range loops {
+			left := s.left()
+			longest, found = max(longest, left.most), split.leaving(a, s.next, left, found)
 		}
+		set.base, found = split.inside(longest, found)
+		index = a.without(st, loops)
 	}
+	found = v.trie.walk(a, index, found)
 	for _, s := range st.leaves {
 		if n := s.node; n.kind == kindTokens {
 			for _, id := range v.specials {
@@ -62,44 +63,45 @@ func (g *Grammar) allowed(index int32) *tokenSet {
 	return &tokenSet{base: dense}
 }
 
-// wideClass is the fewest characters for which a split is quicker than a walk.
-const wideClass = 20
-
-// runs picks a state's widest repeated class. It returns loops over it that together take every run of up to
-// longest characters, and no longer one.
-func (a *automaton) runs(st *state) (widest class, loops []*stack, longest int) {
-	size := wideClass - 1
+// splittable returns a state's loops over one character, if what follows them never starts as it does. A token
+// then leaves such a loop at a place that the token alone decides.
+func (a *automaton) splittable(st *state) (loops []*stack) {
 	for _, s := range st.loops {
-		if c := s.node.subs[0].class; c.size() > size {
-			widest, size = c, c.size()
-		}
-	}
-	for _, s := range st.loops {
-		if !slices.Equal(s.node.subs[0].class, widest) {
+		body := s.node.subs[0]
+		if loops != nil && body.character != loops[0].node.subs[0].character {
 			continue
 		}
-		left := s.node.hi - s.at
-		if s.node.hi == Unbounded || left >= longestRun {
-			return widest, []*stack{s}, longestRun
-		}
-		if !a.mayStartWith(s.next, widest) {
-			loops, longest = append(loops, s), max(longest, left)
+		inside, outside := a.firstBytes(a.push(body, 0, a.end)), a.firstBytes(s.next)
+		if !inside.meets(outside) {
+			loops = append(loops, s)
 		}
 	}
-	return widest, loops, longest
+	return loops
 }
 
-func (a *automaton) mayStartWith(s *stack, c class) bool {
-	var first byteSet
-	for _, leaf := range a.expand(s).leaves {
-		for i, word := range leaf.reads() {
-			first[i] |= word
+func (a *automaton) firstBytes(s *stack) (first byteSet) {
+	if index := a.index(s); index != dead {
+		for _, leaf := range a.states[index].leaves {
+			for i, word := range leaf.reads() {
+				first[i] |= word
+			}
 		}
 	}
-	for b := range 256 {
-		if first.has(byte(b)) && c.mayStart(byte(b)) {
-			return true
-		}
+	return first
+}
+
+// left returns how many more times a loop may repeat.
+func (s *stack) left() span {
+	if s.node.hi == Unbounded {
+		return span{s.node.lo - s.at, endless}
 	}
-	return false
+	return span{s.node.lo - s.at, s.node.hi - s.at}
+}
+
+// without returns the state that goes on as st does, but through none of the loops.
+func (a *automaton) without(st *state, loops []*stack) int32 {
+	if others := a.expand(st.stack, loops...).leaves; others != nil {
+		return a.index(a.union(others))
+	}
+	return dead
 }

@@ -205,8 +205,8 @@ func (c *compiler) array(all conjunction, m *schema) *node {
 }
 
 func (c *compiler) object(all conjunction, m *schema) *node {
-	// Of the members from some name on, first matches one or more, and rest any number that follow another.
-	first, rest := nothing, empty
+	// Of the members from some name on, first matches one or more, and rest those that follow another member.
+	first, rest, mayEnd := nothing, empty, true
 	if extra := c.additional(all, m); extra != nothing {
 		first, rest = list(extra, 1, Unbounded), repeat(seq(comma, extra), 0, Unbounded)
 	}
@@ -214,14 +214,15 @@ func (c *compiler) object(all conjunction, m *schema) *node {
 		c.spend(len(name) / 16)
 		member := seq(text(quoted(name)), colon, c.value(c.property(all, name)))
 		if m.requires(name) {
-			first = seq(member, rest)
-			rest = seq(comma, first)
+			first, mayEnd = seq(member, rest), false
 		} else {
 			first = alt(seq(member, rest), first)
-			rest = optional(seq(comma, first))
+		}
+		if rest = seq(comma, first); mayEnd {
+			rest = optional(rest)
 		}
 	}
-	return enclose("{", first, len(m.required) == 0, "}")
+	return enclose("{", first, mayEnd, "}")
 }
 
 // additional matches a member that no schema names.

@@ -3,7 +3,6 @@ package grammar
 import (
 	"regexp"
 	"regexp/syntax"
-	"slices"
 )
 
 const (
@@ -81,9 +80,8 @@ func (c *compiler) characters(m *schema) *node {
 	}
 	re, _ := c.parse(p)
 	t := translator{spell: inString, classes: c.classes, padding: repeat(anyCharacter, 0, Unbounded), work: &c.work}
-	if m.length != anySpan {
-		// Without anchors a match may be part of a longer string, which is never too short but may be too long.
-		if m.length.most != endless && !anchored(re) || !confine(re, m.length.least, m.length.most) {
+	if least, _ := lengths(re); least < m.length.least || m.length.most != endless {
+		if re = anchored(re); !confine(re, m.length.least, m.length.most) {
 			p.owner.refuse(p.keyword, "is not supported together with this minLength or maxLength; "+
 				"write the length into a pattern between ^ and $")
 		}
@@ -95,9 +93,26 @@ func (c *compiler) characters(m *schema) *node {
 	return n
 }
 
-func anchored(re *syntax.Regexp) bool {
+// anchored returns an expression that matches, from start to end, the strings in which re is found.
+func anchored(re *syntax.Regexp) *syntax.Regexp {
 	if re.Op == syntax.OpAlternate || re.Op == syntax.OpCapture {
-		return !slices.ContainsFunc(re.Sub, func(sub *syntax.Regexp) bool { return !anchored(sub) })
+		for i, sub := range re.Sub {
+			re.Sub[i] = anchored(sub)
+		}
+		return re
 	}
-	return re.Op == syntax.OpConcat && re.Sub[0].Op == syntax.OpBeginText && re.Sub[len(re.Sub)-1].Op == syntax.OpEndText
+	subs := []*syntax.Regexp{re}
+	if re.Op == syntax.OpConcat {
+		subs = re.Sub
+	}
+	padding := func() *syntax.Regexp {
+		return &syntax.Regexp{Op: syntax.OpStar, Sub: []*syntax.Regexp{{Op: syntax.OpAnyChar}}}
+	}
+	if subs[0].Op != syntax.OpBeginText {
+		subs = append([]*syntax.Regexp{{Op: syntax.OpBeginText}, padding()}, subs...)
+	}
+	if subs[len(subs)-1].Op != syntax.OpEndText {
+		subs = append(subs, padding(), &syntax.Regexp{Op: syntax.OpEndText})
+	}
+	return &syntax.Regexp{Op: syntax.OpConcat, Sub: subs}
 }

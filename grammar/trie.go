@@ -1,6 +1,9 @@
 package grammar
 
-import "unicode/utf8"
+import (
+	"bytes"
+	"slices"
+)
 
 // trie holds tokens by their bytes. Its nodes lie in depth-first order, so a walk reads memory forwards.
 type trie struct {
@@ -16,8 +19,9 @@ type trieNode struct {
 	first int32  // the tokens from here to the next node's first end in this node
 }
 
-// newTrie takes tokens in the order of their bytes.
-func newTrie(tokens []int32, spellings [][]byte) *trie {
+// newTrie sorts the tokens, and keeps the slice.
+func newTrie(tokens []int32, spell func(int32) []byte) *trie {
+	slices.SortFunc(tokens, func(a, b int32) int { return bytes.Compare(spell(a), spell(b)) })
 	t := &trie{tokens: tokens}
 	var path []int
 	leave := func(depth int) {
@@ -27,7 +31,7 @@ func newTrie(tokens []int32, spellings [][]byte) *trie {
 		path = path[:depth]
 	}
 	for i, id := range tokens {
-		spelling, shared := spellings[id], 0
+		spelling, shared := spell(id), 0
 		for shared < min(len(path), len(spelling)) && t.nodes[path[shared]].label == spelling[shared] {
 			shared++
 		}
@@ -59,51 +63,9 @@ func (t *trie) walk(a *automaton, from int32, found []int32) []int32 {
 		}
 		path[n.depth+1] = to
 		i++
-		for _, id := range t.tokens[n.first:nodes[i].first] {
-			found = append(found, id)
+		if first, end := n.first, nodes[i].first; first < end {
+			found = append(found, t.tokens[first:end]...)
 		}
 	}
 	return found
-}
-
-// longestRun is the most characters of a token that a split takes for a run.
-const longestRun = 32
-
-// split divides a vocabulary into the runs, tokens that are whole characters of one class, and the rest.
-type split struct {
-	runs [longestRun + 1][]uint32 // masks of the runs with at most so many characters
-	rest *trie
-}
-
-func newSplit(v *Vocabulary, c class) *split {
-	s := &split{}
-	for n := range s.runs {
-		s.runs[n] = make([]uint32, v.words())
-	}
-	var rest []int32
-	for _, id := range v.trie.tokens {
-		if n, ok := runLength(v.spellings[id], c); ok {
-			setBit(s.runs[n], id)
-		} else {
-			rest = append(rest, id)
-		}
-	}
-	for n := 1; n <= longestRun; n++ {
-		for i, word := range s.runs[n-1] {
-			s.runs[n][i] |= word
-		}
-	}
-	s.rest = newTrie(rest, v.spellings)
-	return s
-}
-
-func runLength(spelling []byte, c class) (n int, ok bool) {
-	for ; len(spelling) > 0; n++ {
-		r, size := utf8.DecodeRune(spelling)
-		if r == utf8.RuneError && size == 1 || !c.has(r) {
-			return 0, false
-		}
-		spelling = spelling[size:]
-	}
-	return n, n <= longestRun
 }

@@ -1,7 +1,6 @@
 package grammar
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -54,8 +53,7 @@ func NewVocabulary(t Tokenizer) *Vocabulary {
 			v.spellings[id], ordinary = spelling, append(ordinary, id)
 		}
 	}
-	slices.SortFunc(ordinary, func(a, b int32) int { return bytes.Compare(v.spellings[a], v.spellings[b]) })
-	v.trie = newTrie(ordinary, v.spellings)
+	v.trie = newTrie(ordinary, func(id int32) []byte { return v.spellings[id] })
 	return v
 }
 
@@ -66,15 +64,15 @@ func (v *Vocabulary) special(id int32) bool {
 	return found
 }
 
-func (v *Vocabulary) split(c class) *split {
-	key := c.key(0)
+func (v *Vocabulary) split(character *node) *split {
+	key := character.character
 	v.mu.Lock()
 	get := v.splits[key]
 	if get == nil {
 		if len(v.splits) == maxSplits {
 			clear(v.splits)
 		}
-		get = sync.OnceValue(func() *split { return newSplit(v, c) })
+		get = sync.OnceValue(func() *split { return newSplit(v, character) })
 		v.splits[key] = get
 	}
 	v.mu.Unlock()
