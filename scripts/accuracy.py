@@ -167,8 +167,10 @@ def run_shunt(binary: str, model: str, flags: list[str], requests: list[Request]
     return scored
 
 
-def load(model: str | Path, dtype: torch.dtype) -> PreTrainedModel:
-    loaded, report = AutoModelForCausalLM.from_pretrained(model, dtype=dtype, output_loading_info=True)
+def load(model: str, dtype: torch.dtype) -> PreTrainedModel:
+    # BF16 runs as its users run it. float32 takes the plain loop over experts, which every device has.
+    options = {"experts_implementation": "eager"} if dtype == torch.float32 else {}
+    loaded, report = AutoModelForCausalLM.from_pretrained(model, dtype=dtype, output_loading_info=True, **options)
     if report["missing_keys"]:
         raise SystemExit(f"transformers does not find {sorted(report['missing_keys'])} in {model}")
     return loaded.to(DEVICE)
