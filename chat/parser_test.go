@@ -3,6 +3,7 @@ package chat
 import (
 	"encoding/json"
 	"maps"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
@@ -263,6 +264,48 @@ func TestReads(t *testing.T) {
 	}
 }
 
+// checkAnyText checks what holds of any text: cuts change nothing, and text that is not understood is not lost.
+func checkAnyText(t *testing.T, template *Template, text string, size int) {
+	t.Helper()
+	c := Conversation{Tools: testTools}
+	whole := collect(t, template.NewParser(c, ""), text)
+	var pieces []string
+	for piece := range slices.Chunk([]byte(text), size) {
+		pieces = append(pieces, string(piece))
+	}
+	for _, pieces := range [][]string{pieces, bytesOf(text)} {
+		if got := collect(t, template.NewParser(c, ""), pieces...); !reflect.DeepEqual(got, whole) {
+			t.Fatalf("%q\n in pieces %q\n whole     %q", text, got, whole)
+		}
+	}
+	if len(whole.Calls) == 0 && template.plain.calls != harmony && !strings.Contains(text, "<think>") && whole.Content != text {
+		t.Errorf("%q has no call and no reasoning, and gives the content %q", text, whole.Content)
+	}
+}
+
+// Stretches of good replies, spliced at random, reach states that mutating bytes seldom does.
+func TestSplicedReplies(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, f := range formats {
+		template := templateOf(t, f)
+		sources := []string{"<think> a </think>\n", f.syntax.write(testCalls)}
+		for _, name := range slices.Sorted(maps.Keys(replies)) {
+			if replies[name].format == f {
+				sources = append(sources, replies[name].text)
+			}
+		}
+		for range 200 {
+			var text strings.Builder
+			for range 1 + random.IntN(5) {
+				source := sources[random.IntN(len(sources))]
+				source = source[random.IntN(2)*random.IntN(len(source)):]
+				text.WriteString(source[:len(source)-random.IntN(2)*random.IntN(len(source))])
+			}
+			checkAnyText(t, template, text.String(), 2+random.IntN(9))
+		}
+	}
+}
+
 func FuzzParser(f *testing.F) {
 	templates := make([]*Template, len(formats))
 	for i, format := range formats {
@@ -273,20 +316,7 @@ func FuzzParser(f *testing.F) {
 		f.Add(uint8(slices.Index(formats, replies[name].format)), uint8(2), replies[name].text)
 	}
 	f.Fuzz(func(t *testing.T, format, size uint8, text string) {
-		template, c := templates[int(format)%len(templates)], Conversation{Tools: testTools}
-		whole := collect(t, template.NewParser(c, ""), text)
-		var pieces []string
-		for piece := range slices.Chunk([]byte(text), int(size)+1) {
-			pieces = append(pieces, string(piece))
-		}
-		for _, pieces := range [][]string{pieces, bytesOf(text)} {
-			if got := collect(t, template.NewParser(c, ""), pieces...); !reflect.DeepEqual(got, whole) {
-				t.Fatalf("in pieces %q\nwhole %q", got, whole)
-			}
-		}
-		if len(whole.Calls) == 0 && template.plain.calls != harmony && !strings.Contains(text, "<think>") && whole.Content != text {
-			t.Errorf("with no call and no reasoning, the content is %q", whole.Content)
-		}
+		checkAnyText(t, templates[int(format)%len(templates)], text, int(size)+1)
 	})
 }
 

@@ -19,7 +19,7 @@ const (
 //
 // Control tokens are the special ones, and the other added tokens in angle or square brackets, such as <think>.
 func (t *Tokenizer) Escape(text string) string {
-	text = strings.ReplaceAll(text, guard, guardHead+guard+guardTail)
+	text = strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), guard, guardHead+guard+guardTail)
 	text = guardAfter(text, func(rest string) bool {
 		return t.raw.startsControl(rest) || t.normalized.startsControl(rest)
 	})

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
 )
@@ -34,6 +35,9 @@ func Load(path string) (*Tokenizer, error) {
 // Truncation and padding are left out: they are not for a language model's prompts.
 func parse(text string) (*Tokenizer, error) {
 	text = strings.TrimPrefix(text, "\uFEFF")
+	if !utf8.ValidString(text) {
+		return nil, errors.New("the file is not UTF-8")
+	}
 	if !gjson.Valid(text) {
 		return nil, fmt.Errorf("not JSON: %w", json.Unmarshal([]byte(text), new(any)))
 	}

@@ -93,6 +93,9 @@ func TestLoadTakesFilesAsEditorsSaveThem(t *testing.T) {
 	if _, err := load(string(indented[:100])); err == nil || !strings.Contains(err.Error(), path+": not JSON") {
 		t.Errorf("a file that was cut short gives %v", err)
 	}
+	if _, err := load("{\"caf\xe9\": 1}"); err == nil || !strings.Contains(err.Error(), "not UTF-8") {
+		t.Errorf("a file in Latin-1 gives %v", err)
+	}
 }
 
 func TestDecoderGivesWholeCharacters(t *testing.T) {
@@ -211,7 +214,7 @@ func FuzzParse(f *testing.F) {
 		maps.Copy(file, variants[name].Changes)
 		file["model"] = json.RawMessage(`{"vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"], "unk_token": "b"}`)
 		data, _ := json.Marshal(file)
-		f.Add(string(data), " ab <l> é1")
+		f.Add(string(data), " ab <l> é1\xc3\xc6  ")
 	}
 	f.Fuzz(func(t *testing.T, file, text string) {
 		tok, err := parse(file)

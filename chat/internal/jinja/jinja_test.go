@@ -56,6 +56,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		"{{ " + strings.Repeat("(", 999) + "}}":    "nested",
 		"{% set l = [] %}{{ l.append(l) }}{{ l }}": "nested",
 
+		"{% set a, b = [], [] %}{{ a.append(a) }}{{ b.extend([b, 1]) }}{{ a < b }}":         "nested",
 		"{% set l = range(9999) %}{% for a in l %}{% for b in l %}{% endfor %}{% endfor %}": "steps",
 	} {
 		if _, err := render(source); err == nil || !strings.Contains(err.Error(), want) {

@@ -399,7 +399,10 @@ func equalAt(a, b any, depth int) bool {
 	return a == b
 }
 
-func order(a, b any) int {
+func order(a, b any) int { return orderAt(a, b, 0) }
+
+func orderAt(a, b any, depth int) int {
+	checkDepth(depth)
 	x, numberA := number(a)
 	y, numberB := number(b)
 	switch {
@@ -412,7 +415,7 @@ func order(a, b any) int {
 			if equal(x, y) {
 				return 0
 			}
-			return order(x, y)
+			return orderAt(x, y, depth+1)
 		})
 	}
 	panic(fail("cannot compare %s with %s", describe(a), describe(b)))
