@@ -49,8 +49,8 @@ type automaton struct {
 	unions  map[string]*stack
 	indices map[*stack]int32
 	states  []*state
-	table   []int32 // [states, 256]
-	memory  int     // an estimate, in bytes
+	table   []*[256]int32 // for each state and byte
+	memory  int           // an estimate, in bytes
 
 	end   *stack // with nothing left to match
 	clock uint64 // gives ids, and numbers expansions
@@ -65,7 +65,7 @@ func newAutomaton() *automaton {
 
 func (a *automaton) reset() {
 	a.stacks, a.unions, a.indices = map[position]*stack{}, map[string]*stack{}, map[*stack]int32{}
-	a.states, a.table, a.memory = make([]*state, 1), make([]int32, 256), 0
+	a.states, a.table, a.memory = make([]*state, 1), make([]*[256]int32, 1), 0
 }
 
 func (a *automaton) exhausted() bool { return a.work > maxStepWork }
@@ -85,6 +85,18 @@ func (a *automaton) push(n *node, at int, next *stack) *stack {
 		a.stacks[p] = s
 	}
 	return s
+}
+
+// enter returns the stack at the start of a node. A sequence's start is that of its first part.
+func (a *automaton) enter(n *node, next *stack) *stack {
+	for ; n.kind == kindSeq; n = n.subs[0] {
+		if len(n.subs) == 0 {
+			return next
+		}
+		next = a.push(n, 1, next)
+		a.work++
+	}
+	return a.push(n, 0, next)
 }
 
 // union returns the stack that matches what any in a non-empty list does.
@@ -149,7 +161,7 @@ func (a *automaton) expand(from *stack, skip ...*stack) *state {
 	for _, s := range skip {
 		s.visited = expansion
 	}
-	for todo := []*stack{from}; len(todo) > 0 && !a.exhausted(); a.work++ {
+	for todo := append(make([]*stack, 0, 32), from); len(todo) > 0 && !a.exhausted(); a.work++ {
 		s := todo[len(todo)-1]
 		if todo = todo[:len(todo)-1]; s.visited == expansion {
 			continue
@@ -161,13 +173,11 @@ func (a *automaton) expand(from *stack, skip ...*stack) *state {
 			todo = append(todo, s.any...)
 		case n.kind == kindAlt:
 			for _, sub := range n.subs {
-				todo = append(todo, a.push(sub, 0, s.next))
+				todo = append(todo, a.enter(sub, s.next))
 			}
 			a.work += len(n.subs) / 2
-		case n.kind == kindSeq && len(n.subs) == 0:
-			todo = append(todo, s.next)
 		case n.kind == kindSeq:
-			todo = append(todo, a.push(n.subs[s.at], 0, a.advance(s, len(n.subs))))
+			todo = append(todo, a.enter(n.subs[s.at], a.advance(s, len(n.subs))))
 		case n.kind == kindRepeat:
 			if s.at >= n.lo {
 				todo = append(todo, s.next)
@@ -175,7 +185,7 @@ func (a *automaton) expand(from *stack, skip ...*stack) *state {
 			if n.subs[0].character != "" {
 				st.loops = append(st.loops, s)
 			}
-			todo = append(todo, a.push(n.subs[0], 0, a.again(s)))
+			todo = append(todo, a.enter(n.subs[0], a.again(s)))
 		default:
 			st.leaves = append(st.leaves, s)
 		}
@@ -209,14 +219,14 @@ func (a *automaton) index(s *stack) int32 {
 		return dead
 	}
 	i := int32(len(a.states))
-	a.indices[s], a.states, a.table = i, append(a.states, st), append(a.table, make([]int32, 256)...)
+	a.indices[s], a.states, a.table = i, append(a.states, st), append(a.table, new([256]int32))
 	a.memory += 4*256 + 160 + 8*len(st.leaves)
 	return i
 }
 
 // step returns the state after a byte.
 func (a *automaton) step(from int32, b byte) int32 {
-	if to := a.table[int(from)<<8|int(b)]; to != unknown {
+	if to := a.table[from][b]; to != unknown {
 		return to
 	}
 	return a.learn(from, b)
@@ -228,7 +238,7 @@ func (a *automaton) learn(from int32, b byte) int32 {
 		return dead
 	}
 	alike := byteSet{^uint64(0), ^uint64(0), ^uint64(0), ^uint64(0)}
-	var after []*stack
+	after := make([]*stack, 0, 8)
 	leaves := a.states[from].leaves
 	for _, s := range leaves {
 		set, other := s.reads(), ^uint64(0)
@@ -241,12 +251,12 @@ func (a *automaton) learn(from int32, b byte) int32 {
 	}
 	a.work += len(leaves) / 16
 	to := int32(dead)
-	if after != nil {
+	if len(after) > 0 {
 		if to = a.index(a.union(after)); to == dead {
 			return dead
 		}
 	}
-	row := a.table[int(from)<<8:][:256]
+	row := a.table[from]
 	for i, word := range alike {
 		for ; word != 0; word &= word - 1 {
 			row[i*64+bits.TrailingZeros64(word)] = to

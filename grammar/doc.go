@@ -34,7 +34,7 @@ const (
 	maxChoices      = 10_000 // also of an enum
 	maxChoiceBytes  = 1 << 20
 	maxNodes        = 1 << 20 // of a compiled expression
-	maxStepWork     = 500_000 // positions visited for one mask or token
+	maxStepWork     = 200_000 // positions visited for one mask or token
 )
 
 // Limits on what is kept, in bytes.

@@ -17,7 +17,10 @@ const (
 )
 
 var (
-	gap   = alt(empty, text(" "), seq(text("\n"), repeat(oneOf(" \t"), 0, maxIndent)))
+	gap = alt(empty, text(" "), seq(text("\n"), repeat(blank, 0, maxIndent)))
+	// Vocabularies have a token for each depth of indent, so this narrow class is worth a split too.
+	blank = &node{kind: kindByte, bytes: oneOf(" \t").bytes, character: "blank"}
+
 	comma = seq(text(","), gap)
 	colon = seq(text(":"), optional(text(" ")))
 	quote = text(`"`)

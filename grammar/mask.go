@@ -71,7 +71,7 @@ func (a *automaton) splittable(st *state) (loops []*stack) {
 		if loops != nil && body.character != loops[0].node.subs[0].character {
 			continue
 		}
-		inside, outside := a.firstBytes(a.push(body, 0, a.end)), a.firstBytes(s.next)
+		inside, outside := a.firstBytes(a.enter(body, a.end)), a.firstBytes(s.next)
 		if !inside.meets(outside) {
 			loops = append(loops, s)
 		}

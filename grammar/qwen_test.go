@@ -15,7 +15,7 @@ import (
 
 var _ Tokenizer = (*tokenizer.Tokenizer)(nil)
 
-// qwen is Qwen's vocabulary of 151,643 tokens, and a stop token.
+// qwen is Qwen's vocabulary of 151,643 tokens, with Qwen3's </think> and a stop token.
 type qwen struct {
 	listed
 	ids map[string]int32
@@ -33,6 +33,7 @@ func loadQwen(tb testing.TB) qwen {
 		token := string(must(base64.StdEncoding.DecodeString(encoded)))
 		q.ids[token], q.tokens = int32(len(q.tokens)), append(q.tokens, token)
 	}
+	q.ids["</think>"], q.tokens = int32(len(q.tokens)), append(q.tokens, "</think>")
 	q.special, q.tokens = int32(len(q.tokens)), append(q.tokens, "<|im_end|>")
 	return q
 }

@@ -27,7 +27,7 @@ func newSplit(v *Vocabulary, character *node) *split {
 		s.short[n] = make([]uint32, v.words())
 	}
 	var exits [256][]int32
-	start, done := a.index(a.push(character, 0, a.end)), a.index(a.end)
+	start, done := a.index(a.enter(character, a.end)), a.index(a.end)
 	for id, spelling := range v.spellings {
 		if len(spelling) == 0 || v.special(int32(id)) {
 			continue

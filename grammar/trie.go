@@ -5,45 +5,43 @@ import (
 	"slices"
 )
 
-// trie holds tokens by their bytes. Its nodes lie in depth-first order, so a walk reads memory forwards.
+// trie holds tokens by their bytes. A node's children lie side by side, since a walk turns most of them down.
 type trie struct {
-	nodes  []trieNode // and one more, which only ends the last one's tokens
+	nodes  []trieNode // the root is first
+	labels []byte     // for each node, the byte that leads to it
 	tokens []int32
-	depth  int
 }
 
-type trieNode struct {
-	label byte
-	depth uint16 // the bytes before the label
-	skip  int32  // the first node that is not below this one
-	first int32  // the tokens from here to the next node's first end in this node
-}
+// trieNode has two ranges: of its children in nodes, and of the tokens that end in it.
+type trieNode struct{ firstChild, endChild, firstToken, endToken int32 }
 
 // newTrie sorts the tokens, and keeps the slice.
 func newTrie(tokens []int32, spell func(int32) []byte) *trie {
 	slices.SortFunc(tokens, func(a, b int32) int { return bytes.Compare(spell(a), spell(b)) })
-	t := &trie{tokens: tokens}
-	var path []int
-	leave := func(depth int) {
-		for _, i := range path[depth:] {
-			t.nodes[i].skip = int32(len(t.nodes))
+	t := &trie{nodes: []trieNode{{endToken: int32(len(tokens))}}, labels: []byte{0}, tokens: tokens}
+	// Until a node is filled, its range of tokens holds those of its descendants too.
+	var fill func(index int32, depth int)
+	fill = func(index int32, depth int) {
+		n := t.nodes[index]
+		i, end := n.firstToken, n.endToken
+		for i < end && len(spell(tokens[i])) == depth {
+			i++
 		}
-		path = path[:depth]
+		n.endToken, n.firstChild = i, int32(len(t.nodes))
+		for i < end {
+			first, label := i, spell(tokens[i])[depth]
+			for i < end && spell(tokens[i])[depth] == label {
+				i++
+			}
+			t.nodes, t.labels = append(t.nodes, trieNode{firstToken: first, endToken: i}), append(t.labels, label)
+		}
+		n.endChild = int32(len(t.nodes))
+		t.nodes[index] = n
+		for child := n.firstChild; child < n.endChild; child++ {
+			fill(child, depth+1)
+		}
 	}
-	for i, id := range tokens {
-		spelling, shared := spell(id), 0
-		for shared < min(len(path), len(spelling)) && t.nodes[path[shared]].label == spelling[shared] {
-			shared++
-		}
-		leave(shared)
-		for _, b := range spelling[shared:] {
-			path = append(path, len(t.nodes))
-			t.nodes = append(t.nodes, trieNode{label: b, depth: uint16(len(path) - 1), first: int32(i)})
-		}
-		t.depth = max(t.depth, len(path))
-	}
-	leave(0)
-	t.nodes = append(t.nodes, trieNode{first: int32(len(tokens))})
+	fill(0, 0)
 	return t
 }
 
@@ -52,19 +50,25 @@ func (t *trie) walk(a *automaton, from int32, found []int32) []int32 {
 	if from == dead {
 		return found
 	}
-	path := make([]int32, t.depth+1)
-	path[0] = from
-	for i, nodes := 0, t.nodes; i < len(nodes)-1; {
-		n := nodes[i]
-		to := a.step(path[n.depth], n.label)
+	return t.descend(a, t.nodes[0], from, found)
+}
+
+func (t *trie) descend(a *automaton, parent trieNode, from int32, found []int32) []int32 {
+	row := a.table[from]
+	for i, label := range t.labels[parent.firstChild:parent.endChild] {
+		to := row[label]
+		if to == unknown {
+			to = a.learn(from, label)
+		}
 		if to == dead {
-			i = int(n.skip)
 			continue
 		}
-		path[n.depth+1] = to
-		i++
-		if first, end := n.first, nodes[i].first; first < end {
-			found = append(found, t.tokens[first:end]...)
+		n := t.nodes[int(parent.firstChild)+i]
+		if n.firstToken < n.endToken {
+			found = append(found, t.tokens[n.firstToken:n.endToken]...)
+		}
+		if n.firstChild < n.endChild {
+			found = t.descend(a, n, to, found)
 		}
 	}
 	return found

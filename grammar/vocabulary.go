@@ -130,7 +130,7 @@ func (v *Vocabulary) grammar(digest [sha256.Size]byte, root *node, size int) *Gr
 		v.grammars = slices.Delete(v.grammars, i, i+1)
 	} else {
 		a := newAutomaton()
-		g = &Grammar{vocabulary: v, automaton: a, start: a.push(root, 0, a.end), size: size}
+		g = &Grammar{vocabulary: v, automaton: a, start: a.enter(root, a.end), size: size}
 	}
 	v.grammars = append(v.grammars, cached{digest, g})
 	memory := 0
