@@ -3,6 +3,7 @@ package batch
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shunt/shunt/engine"
 	"github.com/shunt/shunt/openai"
 )
 
@@ -23,6 +25,9 @@ const (
 	unitBytes  = 1 << 20 // results are written once this much has gathered, if not sooner
 	retryAfter = 20 * time.Millisecond
 )
+
+// patience is the longest wait between two tries at an empty queue.
+var patience = 5 * time.Second
 
 // outcome is an item's result line, or why the run cannot go on.
 type outcome struct {
@@ -41,6 +46,9 @@ type run struct {
 	running chan struct{}     // a place for each item that is being answered
 	held    atomic.Int64      // the bytes of pending's requests and results
 	freed   chan struct{}     // held has fallen
+
+	door     sync.RWMutex // held for writing by a request that waits for room in the queue
+	inEngine atomic.Int64
 }
 
 // Run answers the requests that have no result yet. It returns nil once every request has its result line, even if
@@ -161,25 +169,47 @@ func (r *run) answer(ctx context.Context, it *item) outcome {
 	return outcome{line, it.fault != nil, err}
 }
 
-// collect waits out a full queue, which our own requests filled.
-func (r *run) collect(ctx context.Context, request openai.Request) (any, error) {
+func (r *run) collect(ctx context.Context, request openai.Request) (json.RawMessage, error) {
 	request.Observe = func(p openai.Progress) { r.outputTokens.Add(int64(p.Tokens)) }
-	for {
-		reply, err := r.service.Start(ctx, request)
-		if err == nil {
-			body, err := reply.Collect()
-			r.promptTokens.Add(int64(reply.Usage().PromptTokens))
-			return body, err
+	reply, err := r.start(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	defer r.inEngine.Add(-1)
+	body, err := reply.Collect()
+	r.promptTokens.Add(int64(reply.Usage().PromptTokens))
+	return body, err
+}
+
+// start waits out a full queue, which our own requests filled. It lets no other start meanwhile, so that one with
+// many choices gets its turn, and one that even an empty queue cannot hold is found out.
+func (r *run) start(ctx context.Context, request openai.Request) (reply *openai.Reply, err error) {
+	try := func() (full bool) {
+		if reply, err = r.service.Start(ctx, request); err == nil {
+			r.inEngine.Add(1)
 		}
-		if openai.AsError(err).Status != http.StatusTooManyRequests {
-			return nil, err
-		}
+		return errors.Is(err, engine.ErrQueueFull)
+	}
+	r.door.RLock()
+	full := try()
+	r.door.RUnlock()
+	if !full {
+		return reply, err
+	}
+	r.door.Lock()
+	defer r.door.Unlock()
+	// The engine frees a cancelled place only at its next step, so an empty queue is given some time too.
+	for wait := retryAfter; try() && wait < patience; {
 		select {
-		case <-time.After(retryAfter):
+		case <-time.After(wait):
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
+		if r.inEngine.Load() == 0 {
+			wait *= 2
+		}
 	}
+	return reply, err
 }
 
 // write returns nil only after pending is closed and drained.

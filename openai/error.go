@@ -13,8 +13,10 @@ import (
 // statusClientLeft is nginx's code for a request that its client gave up. It shows in logs and metrics only.
 const statusClientLeft = 499
 
-// codeTooLong is the code by which agents know to shorten their history.
-const codeTooLong = "context_length_exceeded"
+const (
+	codeTooLong = "context_length_exceeded" // by which agents know to shorten their history
+	codeFailed  = "generation_failed"
+)
 
 // Error is a failed request. As JSON it is the body that OpenAI sends for one.
 type Error struct {
@@ -41,7 +43,7 @@ func (e *Error) MarshalJSON() ([]byte, error) {
 }
 
 // AsError gives any error of this package or of the engine its place in the API.
-// What it does not recognise is taken for the engine's failure, which has status 503.
+// Status 503 means that the engine has stopped; 500, that this request alone has failed.
 func AsError(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e
@@ -52,10 +54,13 @@ func AsError(err error) *Error {
 	if errors.Is(err, engine.ErrQueueFull) {
 		return &Error{Status: http.StatusTooManyRequests, Message: "the queue is full; try again shortly", Code: "queue_full"}
 	}
-	if errors.Is(err, context.Canceled) {
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return &Error{Status: statusClientLeft, Message: "the request was cancelled", Code: "cancelled"}
 	}
-	return &Error{Status: http.StatusServiceUnavailable, Message: "the engine stopped: " + err.Error(), Code: "engine_stopped"}
+	if errors.Is(err, engine.ErrClosed) {
+		return &Error{Status: http.StatusServiceUnavailable, Message: err.Error(), Code: "engine_stopped"}
+	}
+	return &Error{Status: http.StatusInternalServerError, Message: err.Error(), Code: codeFailed}
 }
 
 // invalid refuses a field. The message is a sentence whose subject is param.

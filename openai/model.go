@@ -10,11 +10,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/shunt/shunt/chat"
 	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/grammar"
 	"github.com/shunt/shunt/tokenizer"
 )
 
@@ -26,11 +28,12 @@ type Model struct {
 	// EscapeControlTokens keeps the text of a control token plain text, in every message but the assistant's.
 	EscapeControlTokens bool
 
-	tokenizer *tokenizer.Tokenizer // nil if the checkpoint has none
-	template  *chat.Template       // likewise
-	endTokens []int32
-	sampling  engine.Sampling
-	maxTokens int // 0 if the checkpoint has no advice
+	tokenizer  *tokenizer.Tokenizer       // nil if the checkpoint has none
+	template   *chat.Template             // likewise
+	vocabulary func() *grammar.Vocabulary // made when a request first needs it
+	endTokens  []int32
+	sampling   engine.Sampling
+	maxTokens  int // 0 if the checkpoint has no advice
 }
 
 // LoadModel reads the model in dir, apart from its weights. A model with no chat template serves completions only,
@@ -42,6 +45,7 @@ func LoadModel(dir string) (*Model, error) {
 		return nil, err
 	}
 	if m.tokenizer != nil {
+		m.vocabulary = sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(m.tokenizer) })
 		if m.template, err = chat.Load(dir); err != nil && !errors.Is(err, chat.ErrNoTemplate) {
 			return nil, err
 		}

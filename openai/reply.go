@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/grammar"
 )
 
 // Reply is the answer to a request, as it is being made. Read it from one goroutine, with either Next or Collect.
@@ -72,7 +73,8 @@ func (s *Service) submit(ctx context.Context, t *task, o observer) (*Reply, erro
 	for i := range r.running {
 		c := newChoice(s.model, t, i)
 		ctx, release := context.WithCancel(r.ctx)
-		stream, err := s.engine.Submit(ctx, t.request(c.prompt, i%t.n))
+		request := t.request(c.prompt, i%t.n)
+		stream, err := s.engine.Submit(ctx, request)
 		if err != nil {
 			release()
 			r.Close()
@@ -80,7 +82,7 @@ func (s *Service) submit(ctx context.Context, t *task, o observer) (*Reply, erro
 		}
 		go func() {
 			if err := r.follow(c, stream, release, o); err != nil {
-				r.cancel(err)
+				r.cancel(explain(err, request.Constraint))
 			}
 		}()
 	}
@@ -121,6 +123,15 @@ func (r *Reply) follow(c *choice, stream engine.Stream, release func(), o observ
 		}
 	}
 	return nil
+}
+
+// explain lays a choice's failure at its grammar's door, if that gave up. The engine sees only an empty mask.
+func explain(err error, constraint engine.Constraint) error {
+	matcher, ok := constraint.(*grammar.Matcher)
+	if ok && AsError(err).Code == codeFailed && matcher.Err() != nil { // in other failures the engine may still hold it
+		return invalid("response_format", "cannot be enforced: %v", matcher.Err())
+	}
+	return err
 }
 
 // next returns the next delta of any choice.

@@ -10,13 +10,15 @@ import (
 
 	"github.com/shunt/shunt/chat"
 	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/grammar"
 )
 
 // task is a request of any endpoint, once it has been read.
 type task struct {
 	prompts []prompt
-	n       int            // choices for each prompt
-	base    engine.Request // what the choices have in common
+	n       int              // choices for each prompt
+	base    engine.Request   // what the choices have in common
+	grammar *grammar.Grammar // nil if the output is free
 	seeded  bool
 
 	stops       []stopString
@@ -149,6 +151,9 @@ func (s *Service) endTokens() []int32 {
 func (t *task) request(p prompt, i int) engine.Request {
 	r := t.base
 	r.Prompt = p.tokens
+	if t.grammar != nil {
+		r.Constraint = t.grammar.Matcher(r.StopTokens)
+	}
 	if t.seeded {
 		r.Sampling.Seed += uint64(i)
 	} else {

@@ -20,7 +20,6 @@ type tool struct {
 	name       string
 	definition json.RawMessage // in the shape of a chat request, which is what templates expect
 	parameters field
-	strict     bool
 }
 
 // toolName allows more than OpenAI does, but nothing that a format of calls uses as punctuation.
@@ -68,7 +67,7 @@ func readTool(o object) tool {
 	o.get("type").supported("function")
 	function := o.nested("function")
 	name := function.get("name").required()
-	t := tool{name: name.text(), parameters: function.get("parameters"), strict: function.get("strict").flag(false)}
+	t := tool{name: name.text(), parameters: function.get("parameters")}
 	if !toolName.MatchString(t.name) {
 		name.mustBe("at most 256 letters, digits and the marks _ . : / -")
 	}

@@ -1,0 +1,223 @@
+package batch
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/tidwall/gjson"
+	"go.uber.org/goleak"
+
+	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/internal/e2e/scripted"
+	"github.com/shunt/shunt/internal/e2e/spec"
+	"github.com/shunt/shunt/openai"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var tiny = sync.OnceValue(func() *openai.Model {
+	m, err := openai.LoadModel(scripted.TextDir)
+	if err != nil {
+		panic(err)
+	}
+	return m
+})
+
+// parrot answers with the prompt, so that a result shows what was read.
+func parrot() *scripted.Engine {
+	return &scripted.Engine{Script: func(r engine.Request) ([]int32, error) {
+		return append(slices.Clone(r.Prompt), scripted.End), nil
+	}}
+}
+
+func runJob(ctx context.Context, config Config, e *scripted.Engine) (Progress, error) {
+	job, err := Open(config)
+	if err != nil {
+		return Progress{}, err
+	}
+	err = errors.Join(job.Run(ctx, openai.NewService(tiny(), e)), job.Close())
+	return job.Progress(), err
+}
+
+// pipe runs an input through standard input and output.
+func pipe(t *testing.T, input string, e *scripted.Engine) []gjson.Result {
+	t.Helper()
+	var out bytes.Buffer
+	if _, err := runJob(t.Context(), Config{Input: "-", Output: "-", Stdin: strings.NewReader(input), Stdout: &out}, e); err != nil {
+		t.Fatal(err)
+	}
+	return parseLines(t, out.String())
+}
+
+// numbered returns n requests, each with its number as its id and its prompt.
+func numbered(n int) string {
+	var b strings.Builder
+	for i := range n {
+		fmt.Fprintf(&b, `{"custom_id":"%d","method":"POST","url":"/v1/completions","body":{"prompt":"%[1]d"}}`+"\n", i)
+	}
+	return b.String()
+}
+
+func checkNumbered(t *testing.T, results []gjson.Result, n int) {
+	t.Helper()
+	if len(results) != n {
+		t.Fatalf("%d results, want %d", len(results), n)
+	}
+	for i, r := range results {
+		if want := fmt.Sprint(i); r.Get("custom_id").Str != want || r.Get("response.body.choices.0.text").Str != want {
+			t.Fatalf("result %d is %s", i, r.Raw)
+		}
+	}
+}
+
+// files returns the config of a job over a new input file, and an output that does not exist yet.
+func files(t *testing.T, input, output string) Config {
+	dir := t.TempDir()
+	config := Config{Input: filepath.Join(dir, "in.jsonl"), Output: filepath.Join(dir, output), Model: "tiny"}
+	write(t, config.Input, input)
+	return config
+}
+
+func write(t *testing.T, path, content string) {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
+func results(t *testing.T, path string) []gjson.Result {
+	t.Helper()
+	r, err := codecFor(path).reader(strings.NewReader(read(t, path)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	text, err := io.ReadAll(r)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return parseLines(t, string(text))
+}
+
+func parseLines(t *testing.T, text string) (all []gjson.Result) {
+	t.Helper()
+	for line := range strings.Lines(text) {
+		if !gjson.Valid(line) {
+			t.Fatalf("the output holds %q", line)
+		}
+		all = append(all, gjson.Parse(line))
+	}
+	return all
+}
+
+var mixed = []struct{ line, id, want string }{
+	{`{"custom_id":"a","method":"POST","url":"/v1/chat/completions","body":{"messages":[{"role":"user","content":"x"}],"stream":true}}`, "a", "chat.completion"},
+	{`{"custom_id":"b","url":"/v1/responses","body":{"input":"x"}}`, "b", "response"},
+	{`{"custom_id":7,"prompt":"x"}`, "7", "text_completion"},
+	{`{"messages":[{"role":"user","content":"x"}]}`, "auto-4", "chat.completion"},
+	{`{"custom_id":"a","prompt":"x"}`, "a", "duplicate_custom_id"},
+	{`{"custom_id":"c","prompt":"x"`, "c", "invalid_json_line"},
+	{`"text"`, "auto-7", "invalid_json_line"},
+	{"{\"prompt\":\"caf\xe9\"}", "auto-8", "invalid_encoding"},
+	{`{"custom_id":"d","url":"/v1/embeddings","body":{"input":"x"}}`, "d", "invalid_url"},
+	{`{"custom_id":"e","method":"GET","body":{"input":"x"}}`, "e", "invalid_method"},
+	{`{"custom_id":"f","prompt":"x","top_p":9}`, "f", "invalid_request"},
+	{`{"custom_id":"g","text":"x"}`, "g", "invalid_request"},
+	{`{"custom_id":"h","prompt":"x","unknown":` + strings.Repeat("[", 20000) + `}`, "h", "invalid_json_line"},
+	{`{"custom_id":"i","prompt":"x"}`, "i", "text_completion"},
+}
+
+func mixedResults(t *testing.T) []gjson.Result {
+	var input strings.Builder
+	for _, c := range mixed {
+		input.WriteString(c.line + "\r\n\n")
+	}
+	got := pipe(t, input.String(), scripted.Saying("y"))
+	if len(got) != len(mixed) {
+		t.Fatalf("%d results for %d lines", len(got), len(mixed))
+	}
+	return got
+}
+
+func TestBadLinesSpoilNoOther(t *testing.T) {
+	for i, r := range mixedResults(t) {
+		c, e := mixed[i], r.Get("error")
+		if r.Get("custom_id").Str != c.id || r.Get("response.body.object").Str+e.Get("code").Str != c.want ||
+			e.IsObject() && !strings.HasPrefix(e.Get("message").Str, fmt.Sprintf("line %d: ", 2*i+1)) {
+			t.Errorf("%.80s gave %s, want %s for %s", c.line, r.Raw, c.want, c.id)
+		}
+	}
+}
+
+func TestResultsMeetTheSpec(t *testing.T) {
+	doc := spec.Load(t, "openapi-2025-03-21.yaml")
+	for _, r := range mixedResults(t) {
+		doc.Check(t, "BatchRequestOutput", []byte(r.Raw))
+	}
+}
+
+func TestResultsKeepTheInputsOrder(t *testing.T) {
+	const n = 200
+	e, last := parrot(), make(chan struct{})
+	answer := e.Script
+	e.Script = func(r engine.Request) ([]int32, error) {
+		switch scripted.Tokenizer().Decode(r.Prompt) {
+		case "0":
+			<-last // so the others must also run while this holds up their writing
+		case fmt.Sprint(n - 1):
+			close(last)
+		}
+		return answer(r)
+	}
+	checkNumbered(t, pipe(t, numbered(n), e), n)
+}
+
+func TestFullQueueIsWaitedOut(t *testing.T) {
+	defer func(before time.Duration) { patience = before }(patience)
+	patience = 200 * time.Millisecond
+	e := parrot()
+	answer := e.Script
+	e.Script = func(r engine.Request) ([]int32, error) {
+		if e.Active() >= 3 {
+			return nil, engine.ErrQueueFull
+		}
+		return answer(r)
+	}
+	e.Group = func() int {
+		time.Sleep(time.Millisecond)
+		return 1
+	}
+	got := pipe(t, numbered(30)+`{"prompt":"`+strings.Repeat("x", 500)+`","max_tokens":500,"n":4}`, e)
+	checkNumbered(t, got[:30], 30)
+	if got[30].Get("error.code").Str != "queue_full" {
+		t.Errorf("a request that can never fit gave %s", got[30].Raw)
+	}
+}
+
+func TestOneFailedRequestIsOneResult(t *testing.T) {
+	e := scripted.Writing(70)
+	e.Failure = errors.New("the logits are not finite")
+	got := pipe(t, `{"prompt":"x"}`+"\n"+`{"prompt":"x","max_tokens":1}`, e)
+	if got[0].Get("response.status_code").Int() != 500 || got[1].Get("response.status_code").Int() != 200 {
+		t.Errorf("got %v", got)
+	}
+}

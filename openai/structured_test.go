@@ -1,0 +1,142 @@
+package openai
+
+import (
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/shunt/shunt/cpu"
+	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/internal/e2e/scripted"
+	"github.com/shunt/shunt/ops"
+)
+
+// babbler draws at random from what a request's constraint allows, so whatever sense it makes is the grammar's doing.
+// Where nearly anything is allowed it takes itself to be reasoning, and ends that with the marker.
+func babbler(marker string) *scripted.Engine {
+	return &scripted.Engine{Script: func(r engine.Request) ([]int32, error) {
+		var output, planned []int32
+		random, mask := rand.New(rand.NewPCG(r.Sampling.Seed, 0)), make([]uint32, ops.MaskWords(scripted.Limits.Vocab))
+		for len(output) < r.MaxTokens && !slices.Contains(output, scripted.End) {
+			r.Constraint.Mask(mask)
+			var allowed []int32
+			for id := range int32(scripted.Limits.Vocab) {
+				if mask[id/32]>>(id%32)&1 != 0 {
+					allowed = append(allowed, id)
+				}
+			}
+			if len(planned) == 0 && mask[0]&1 != 0 { // a special token
+				planned = scripted.Tokenizer().Encode("Hm." + marker)
+			} else if len(planned) == 0 {
+				planned = []int32{allowed[random.IntN(len(allowed))]}
+			}
+			if err := r.Constraint.Accept(planned[0]); err != nil {
+				return nil, err
+			}
+			output, planned = append(output, planned[0]), planned[1:]
+		}
+		return output, nil
+	}}
+}
+
+const city = `\{\s*"city": ?"(Paris|Oslo)"\s*\}`
+
+func TestStructuredOutput(t *testing.T) {
+	s := serve(babbler("</think>"))
+	const content = "choices.#.message.content"
+	for _, c := range []struct {
+		endpoint           Endpoint
+		fields, path, want string
+	}{
+		{ChatCompletions, `"response_format":{"type":"json_schema","json_schema":{"name":"c","schema":` + citySchema + `}}`, content, city},
+		{ChatCompletions, `"guided_json":` + quote(citySchema), content, city},
+		{ChatCompletions, `"structured_outputs":{"choice":["yes","no 🙂"]},"ignore_eos":true`, content, `yes|no 🙂`},
+		{ChatCompletions, `"guided_choice":["yes","no"],"reasoning_effort":"low"`, content, `yes|no`},
+		{ChatCompletions, `"response_format":{"type":"json_object"}`, content, `(?s)\{.*\}`},
+		{Completions, `"prompt":"x","structured_outputs":{"regex":"[0-9]{3}-[a-c]"}`, "choices.#.text", `[0-9]{3}-[a-c]`},
+		{Responses, `"n":1,"input":"x","text":{"format":{"type":"json_schema","name":"c","schema":` + citySchema + `}}`, `output.#(type=="message")#.content.0.text`, city},
+	} {
+		reply := whole(t, s, c.endpoint, hello+`,"seed":1,"n":6,`+c.fields)
+		matchAll(t, c.fields, reply.Get(c.path), c.want)
+		if strings.Contains(c.fields, "effort") && len(reply.Get("choices.#.message.reasoning").Array()) == 0 {
+			t.Errorf("no choice reasoned before its answer: %s", reply.Raw)
+		}
+	}
+}
+
+func matchAll(t *testing.T, what string, values gjson.Result, pattern string) {
+	t.Helper()
+	if len(values.Array()) == 0 {
+		t.Errorf("%s: nothing to match %s", what, pattern)
+	}
+	for _, value := range values.Array() {
+		if !regexp.MustCompile(`^(?:` + pattern + `)$`).MatchString(value.Str) {
+			t.Errorf("%s: %q does not match %s", what, value.Str, pattern)
+		}
+	}
+}
+
+func checkForcedCalls(t *testing.T, s *Service) {
+	for fields, want := range map[string]string{
+		`"tool_choice":"required"`:                                        `((weather` + city + `|time\{\}) )+`,
+		`"tool_choice":"required","parallel_tool_calls":false`:            `(weather` + city + `|time\{\}) `,
+		`"tool_choice":{"type":"function","function":{"name":"weather"}}`: `weather` + city + ` `,
+		`"guided_choice":["yes"]`:                                         `yes|((weather` + city + `|time\{\}) )+`,
+	} {
+		var got []string
+		for _, choice := range whole(t, s, ChatCompletions, hello+`,"seed":1,"n":4,`+weather+","+fields).Get("choices").Array() {
+			text, finish := choice.Get("message.content").Str, `"stop"`
+			for _, f := range choice.Get("message.tool_calls.#.function").Array() {
+				text, finish = text+f.Get("name").Str+f.Get("arguments").Str+" ", `"tool_calls"`
+			}
+			expect(t, choice, "finish_reason", finish)
+			got = append(got, text)
+		}
+		matchAll(t, fields, gjson.ParseBytes(encode(got)), want)
+	}
+}
+
+func TestForcedCalls(t *testing.T) { checkForcedCalls(t, serve(babbler("</think>"))) }
+
+// What the grammar makes the model write must be what the parser reads, in each family's format.
+func TestForcedCallsInPublishedFormats(t *testing.T) {
+	paths, _ := filepath.Glob(scripted.Path("../shared/data/templates/*.jinja"))
+	if len(paths) == 0 {
+		t.Skip("the published templates are not in ../shared/data/templates")
+	}
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			template, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			model, err := LoadModel(scripted.Folder(t, map[string]string{"chat_template.jinja": string(template)}))
+			if err != nil {
+				t.Fatal(err)
+			}
+			marker := "</think>"
+			if strings.Contains(string(template), "<|channel|>") {
+				marker = "<|end|><|start|>assistant"
+			}
+			checkForcedCalls(t, NewService(model, babbler(marker)))
+		})
+	}
+}
+
+func TestGrammarHoldsARealEngine(t *testing.T) {
+	e, err := engine.Start(t.Context(), engine.Config{
+		Model: scripted.Path("models/testdata/granitemoe"), Backends: []ops.Backend{cpu.New(cpu.Options{Threads: 1})},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer e.Close()
+	reply := whole(t, NewService(tiny(), e), Completions, `"prompt":"x","n":8,"seed":1,"max_tokens":200,"guided_json":`+citySchema)
+	matchAll(t, "random weights", reply.Get("choices.#.text"), city)
+}
