@@ -191,7 +191,7 @@ func (g *group) seat(seq *sequence, cached []int32) {
 }
 
 func (g *group) evict(seq *sequence) {
-	seq.publish()
+	seq.publish(seq.computed)
 	g.pool.release(seq.pages)
 	g.seats, g.running = append(g.seats, seq.seat), without(g.running, seq)
 	seq.residence = residence{}
@@ -237,12 +237,13 @@ func (s *scheduler) schedule(st *step, seq *sequence, n int) {
 		seq.drawing++
 	}
 	seq.computed, seq.sentPages = end, len(seq.pages)
-	seq.publish()
 
 	st.info.ContextTokens += end
 	if n == 1 {
+		seq.publish(start) // no other decode may read this token in this step
 		st.info.Decodes++
 	} else {
+		seq.publish(end)
 		st.info.PrefillTokens += n
 	}
 }

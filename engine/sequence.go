@@ -90,10 +90,10 @@ func (s *sequence) reusable() []prefixKey {
 	return s.prefix(len(s.tokens) - 1)
 }
 
-// publish offers the sequence's full pages for reuse. A page counts once a step that fills it is planned,
-// since steps run in order, and a layer writes all of a step's keys before it reads any.
-func (s *sequence) publish() {
-	keys := s.prefix(min(s.computed, len(s.tokens)))
+// publish offers the full pages among the first n positions for reuse. A page counts once a step that fills it is
+// planned, since steps run in order, and attention writes a chunk's keys before it reads any.
+func (s *sequence) publish(n int) {
+	keys := s.prefix(min(n, len(s.tokens)))
 	for ; s.published < len(keys); s.published++ {
 		s.group.pool.publish(s.pages[s.published], keys[s.published])
 	}

@@ -24,6 +24,7 @@ type Batch struct {
 //  3. writes the keys and values of all tokens to the cache;
 //  4. attends from each token to its sequence's positions up to its own.
 //
+// Sequences may share pages, even those written in this step, but no decode may read what another decode writes.
 // It may overwrite QKV. Cache slots past a sequence's end may hold anything, NaN too.
 type Attention struct {
 	Batch Batch

@@ -85,7 +85,7 @@ DEVICE void attend(const Attention& a, const QueryTile& tile, Pipeline& pipe, in
   RunningSoftmax softmax;
 #pragma unroll 1
   for (int firstKey = 0; firstKey < keys; firstKey += kTileKeys) {
-    float scores[kTileKeys / 2];
+    float scores[kTileKeys / 2] = {};
     const u64 k = describe(acquire());
 #pragma unroll
     for (int octet = 0; octet < kOctets; octet += 2) {

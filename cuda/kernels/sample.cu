@@ -63,8 +63,8 @@ struct Row {
   }
 
   // Visits this thread's share: the tokens that equal its number, modulo kThreads.
-  template <class Visit> DEVICE void forEach(Visit visit) const {
-    constexpr int kBatch = 12;
+  template <int kBatch = 4, class Visit> DEVICE void forEach(Visit visit) const {
+#pragma unroll 1
     for (int first = threadIdx.x; first < kVocab; first += kBatch * kThreads) {
       float x[kBatch];
       read(first, x);
@@ -75,10 +75,10 @@ struct Row {
     }
   }
 
-  DEVICE u64 bestOfShare() const {
+  template <int kBatch> DEVICE u64 bestOfShare() const {
     float best = -infinity();
     int bestToken = threadIdx.x;
-    forEach([&](float x, int token) {
+    forEach<kBatch>([&](float x, int token) {
       if (!(x <= best)) best = fminf(x, infinity()), bestToken = token;
     });
     return threadIdx.x < kVocab ? rankOf(best, bestToken) : 0;
@@ -114,6 +114,7 @@ DEVICE float kthLargest(const Row& row, int k) {
   constexpr int kBits = 11, kBins = 1 << kBits, kShare = kBins / 32;
   __shared__ int bins[kBins], chosen, above;
   u64 prefix = 0;
+#pragma unroll 1
   for (int shift = 2 * kBits; shift >= 0; shift -= kBits) {
     for (int bin = threadIdx.x; bin < kBins; bin += kThreads) bins[bin] = 0;
     __syncthreads();
@@ -179,12 +180,12 @@ KERNEL void __launch_bounds__(kThreads) sample(const int* rows, const float* log
                                                const float* bias, int* seen, const u32* masks, int* last, Drawn* outs) {
   followPrevious();
   if (blockIdx.x >= *rows) return;
-  const Draw d = draws[blockIdx.x];
+  const Draw& d = draws[blockIdx.x];
   Drawn& out = outs[blockIdx.x];
   const auto finite = [](u64 rank) { return fabsf(valueOf(rank)) < infinity(); };
 
   Row row = {logits + u64(blockIdx.x) * kVocab};
-  const u64 mine = row.bestOfShare();
+  const u64 mine = row.bestOfShare<16>();
   u64 best = reduceBlock(mine, Max());
   float logTotal = 0;
   if (finite(best) && d.top >= 0) {
@@ -198,7 +199,7 @@ KERNEL void __launch_bounds__(kThreads) sample(const int* rows, const float* log
     if (d.masked) row.mask = masks + u64(d.seat) * ceilDiv(kVocab, 32);
     if (d.penalized) row.seen = seen + u64(d.seat) * kVocab;
     row.repetition = d.repetition, row.presence = d.presence, row.frequency = d.frequency;
-    best = reduceBlock(row.bestOfShare(), Max());
+    best = reduceBlock(row.bestOfShare<4>(), Max());
   }
   if (!finite(best)) token = kBroken;
   else if (token < 0) token = d.temperature == 0 ? tokenOf(best) : draw(row, d, best);

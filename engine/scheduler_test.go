@@ -1,0 +1,187 @@
+package engine
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// TestSchedulerAgainstNaiveTwin sends random traffic, with shared prefixes and cancellations, through small caches.
+func TestSchedulerAgainstNaiveTwin(t *testing.T) {
+	var totals Stats
+	for seed := range uint64(300) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		pages, seats := 2+random.IntN(30), 1+random.IntN(6)
+		s := newSimulation(1+random.IntN(3), pages, seats, seats+random.IntN(1<<random.IntN(10)), 1+random.IntN(200))
+		context, texts := pages*ops.PageSize, [][]int32{nil}
+		requests := map[*sequence]Request{}
+		var all []*sequence
+		for len(all) < 25 || s.busy() {
+			for len(all) < 25 && random.IntN(3) > 0 {
+				r := randomRequest(random, texts[random.IntN(len(texts))], context)
+				text := slices.Clone(r.Prompt)
+				for _, token := range naive(r, context).Tokens {
+					text = append(text, token.ID)
+				}
+				texts, all = append(texts, text), append(all, s.submit(r))
+				requests[all[len(all)-1]] = r
+			}
+			if len(all) > 0 && random.IntN(40) == 0 {
+				seq := all[random.IntN(len(all))]
+				s.remove(seq)
+				delete(requests, seq)
+			}
+			s.turn()
+		}
+
+		for seq, r := range requests {
+			if got, want := s.events[seq], naive(r, context); !reflect.DeepEqual(got, want) {
+				t.Fatalf("seed %d, request %d:\n got %v\nwant %v", seed, seq.arrival, got, want)
+			}
+		}
+		for _, g := range s.groups {
+			if g.pool.available() != pages || len(g.seats) != seats {
+				t.Fatalf("seed %d: %d of %d pages and %d of %d seats came back", seed, g.pool.available(), pages, len(g.seats), seats)
+			}
+		}
+		totals.Preemptions += s.totals.Preemptions
+		totals.CachedTokens += s.totals.CachedTokens
+	}
+	if totals.Preemptions < 100 || totals.CachedTokens < 10_000 {
+		t.Errorf("the traffic was too easy: %+v", totals)
+	}
+}
+
+// randomRequest begins with a part of some earlier text.
+func randomRequest(random *rand.Rand, earlier []int32, context int) Request {
+	shared := random.IntN(len(earlier) + 1)
+	r := Request{
+		Prompt: slices.Clone(earlier[:shared]), MaxTokens: random.IntN(60), Priority: random.IntN(2),
+		PromptLogprobs: random.IntN(5) == 0, Sampling: Sampling{Seed: random.Uint64()},
+	}
+	for range 1 + random.IntN(1<<random.IntN(10)) {
+		r.Prompt = append(r.Prompt, random.Int32N(toyVocab))
+	}
+	r.Prompt = r.Prompt[:min(len(r.Prompt), context-1)]
+	if random.IntN(3) == 0 {
+		r.StopTokens = []int32{0}
+	}
+	return r
+}
+
+var update = flag.Bool("update", false, "rewrite the transcripts")
+
+// TestTranscripts runs the scripts in testdata. Lines that begin with > are commands, those with # comments, and the rest
+// are what the commands print.
+func TestTranscripts(t *testing.T) {
+	paths, _ := filepath.Glob("testdata/*.txt")
+	if len(paths) == 0 {
+		t.Fatal("no transcripts")
+	}
+	for _, path := range paths {
+		want, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var script transcript
+		for line := range strings.Lines(string(want)) {
+			if strings.ContainsAny(line[:1], ">#\n") {
+				script.WriteString(line)
+			}
+			if command, ok := strings.CutPrefix(line, ">"); ok {
+				script.do(strings.Fields(command))
+			}
+		}
+		if *update {
+			err = os.WriteFile(path, []byte(script.String()), 0o600)
+		} else if script.String() != string(want) {
+			t.Errorf("%s differs; go test -update rewrites it as:\n%s", path, script.String())
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+type transcript struct {
+	strings.Builder
+	*simulation
+	names map[*sequence]string
+}
+
+func (s *transcript) do(words []string) {
+	option := func(name string, otherwise int) int {
+		for _, word := range words {
+			if text, ok := strings.CutPrefix(word, name+"="); ok {
+				otherwise, _ = strconv.Atoi(text)
+			}
+		}
+		return otherwise
+	}
+	switch words[0] {
+	case "start":
+		s.simulation = newSimulation(option("ranks", 1), option("pages", 64), option("seats", 4), option("tokens", 64), option("span", 1<<20))
+		s.names = map[*sequence]string{}
+	case "add": // prompts with one text share their tokens
+		r := Request{
+			Prompt: slices.Repeat([]int32{int32(option("text", len(s.names)))}, option("prompt", 1)), MaxTokens: option("output", 1),
+			Priority: option("priority", 0), CacheSalt: strconv.Itoa(option("salt", 0)),
+		}
+		s.names[s.submit(r)] = words[1]
+	case "cancel":
+		for seq, name := range s.names {
+			if name == words[1] {
+				s.remove(seq)
+			}
+		}
+	case "step":
+		for range option("times", 1) {
+			s.step()
+		}
+	}
+}
+
+// step prints each rank's chunks as positions, and then what ended.
+func (s *transcript) step() {
+	seated := map[[2]int]string{}
+	note := func() {
+		for _, g := range s.groups {
+			for _, seq := range g.running {
+				seated[[2]int{g.rank, int(seq.seat)}] = s.names[seq]
+			}
+		}
+	}
+	note()
+	preemptions := s.totals.Preemptions
+	next, outputs := s.turn()
+	note()
+
+	var words []string
+	for rank, f := range cmp.Or(next, &step{}).forwards {
+		if len(s.groups) > 1 {
+			words = append(words, fmt.Sprintf("rank%d:", rank))
+		}
+		for _, c := range f.chunks {
+			words = append(words, fmt.Sprintf("%s[%d:%d]", seated[[2]int{rank, int(c.seat)}], c.start, c.start+len(c.tokens)))
+		}
+	}
+	if s.totals.Preemptions > preemptions {
+		words = append(words, "(preempted)")
+	}
+	for _, o := range outputs {
+		if o.event.Finish != "" {
+			words = append(words, fmt.Sprintf("(%s ends)", s.names[o.seq]))
+		}
+	}
+	fmt.Fprintln(s, cmp.Or(strings.Join(words, " "), "-"))
+}

@@ -1,0 +1,147 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shunt/shunt/models"
+	"github.com/shunt/shunt/ops"
+)
+
+const toyVocab = 7
+
+// The toy model's state after some tokens is a hash of them all, and its cache holds each position's state. So a
+// wrong page, position or token changes every later token.
+func advance(state uint64, token int32) uint64 { return ops.Hash(state, uint64(token)) }
+func nextToken(state, key uint64) int32        { return int32(ops.Hash(state, key) % toyVocab) }
+func score(state uint64, token int32) float32  { return -float32(advance(state, token) % 1000) }
+
+// naive runs a request through the toy model with no cache and no batch.
+func naive(r Request, context int) (e Event) {
+	var state uint64
+	for i, token := range r.Prompt {
+		if r.PromptLogprobs && i > 0 {
+			e.Prompt = append(e.Prompt, Token{ID: token, Logprob: score(state, token)})
+		}
+		state = advance(state, token)
+	}
+	for position := len(r.Prompt) - 1; len(e.Tokens) < min(r.MaxTokens, context-len(r.Prompt)); position++ {
+		token := nextToken(state, ops.Hash(r.Sampling.Seed, uint64(position)))
+		e.Tokens, state = append(e.Tokens, Token{ID: token, Logprob: score(state, token)}), advance(state, token)
+		if slices.Contains(r.StopTokens, token) {
+			e.Finish = FinishStop
+			return e
+		}
+	}
+	e.Finish = FinishLength
+	return e
+}
+
+// toyRank runs the toy model as the messages say, and panics if they ask for more than a real rank has room for.
+type toyRank struct {
+	layout *layout
+	cache  []uint64
+	tables [][]int32
+	last   []int32
+	states []uint64 // after each token of the last forward pass
+}
+
+func (r *toyRank) slot(seat int32, position int) *uint64 {
+	return &r.cache[int(r.tables[seat][position/ops.PageSize])*ops.PageSize+position%ops.PageSize]
+}
+
+func (r *toyRank) forward(f forward) {
+	r.states = nil
+	decoded := map[*uint64]bool{}
+	for i, c := range f.chunks {
+		r.tables[c.seat] = append(r.tables[c.seat][:c.keepPages], c.newPages...)
+		var state uint64
+		for position := range c.start {
+			if i < countDecodes(f.chunks) && decoded[r.slot(c.seat, position)] {
+				panic("a decode reads what another writes")
+			}
+			state = advance(state, int32(*r.slot(c.seat, position)-state))
+		}
+		for j, token := range c.tokens {
+			if token < 0 {
+				token = r.last[^token]
+			}
+			*r.slot(c.seat, c.start+j) = state + uint64(token)
+			decoded[r.slot(c.seat, c.start+j)] = i < countDecodes(f.chunks)
+			state = advance(state, token)
+			r.states = append(r.states, state)
+		}
+	}
+	if len(r.states) > f.groupTokens || f.groupTokens > r.layout.tokens {
+		panic(fmt.Sprintf("%d tokens in a step of %d, with a budget of %d", len(r.states), f.groupTokens, r.layout.tokens))
+	}
+}
+
+func (r *toyRank) sample(s sample) (out result) {
+	if len(s.draws) > r.layout.logitRows() {
+		panic(fmt.Sprintf("%d rows of logits", len(s.draws)))
+	}
+	for i, d := range s.draws {
+		state, token := r.states[s.picks[i]], d.Given
+		if token < 0 {
+			token = nextToken(state, d.Key)
+			r.last[d.Seat] = token
+		}
+		out.drawn = append(out.drawn, ops.Drawn{Token: token, Logprob: score(state, token)})
+	}
+	return out
+}
+
+// simulation drives a scheduler over toy ranks as the leader does.
+type simulation struct {
+	*scheduler
+	ranks   []*toyRank
+	last    *step
+	results []result
+	events  map[*sequence]Event // joined
+}
+
+func newSimulation(ranks, pages, seats, tokens, span int) *simulation {
+	l := &layout{
+		model:   &models.Model{Shape: models.Shape{Vocab: toyVocab, Layers: 1, Heads: 1, HeadDim: 1}},
+		context: pages * ops.PageSize, tokens: tokens, seats: seats, pages: slices.Repeat([]int{pages}, ranks),
+	}
+	s := &simulation{scheduler: newScheduler(l, ranks*seats), events: map[*sequence]Event{}}
+	s.span = span
+	for range ranks {
+		s.ranks = append(s.ranks, &toyRank{layout: l, cache: make([]uint64, l.context), tables: make([][]int32, seats), last: make([]int32, seats)})
+	}
+	return s
+}
+
+func (s *simulation) submit(r Request) *sequence {
+	seq := newSequence(r, s.ranks[0].layout.context)
+	s.add(seq)
+	return seq
+}
+
+func (s *simulation) busy() bool { return s.last != nil || !s.idle() }
+
+// turn is one turn of the leader's loop. It returns the step planned, and the outputs of the one before.
+func (s *simulation) turn() (next *step, outputs []output) {
+	if next = s.plan(); next != nil {
+		for rank, f := range next.forwards {
+			s.ranks[rank].forward(f)
+		}
+	} else if s.last == nil && !s.idle() {
+		panic("the scheduler is stuck")
+	}
+	if s.last != nil {
+		outputs = s.commit(s.last, s.results)
+	}
+	for _, o := range outputs {
+		e := s.events[o.seq]
+		s.events[o.seq] = Event{Prompt: append(e.Prompt, o.event.Prompt...), Tokens: append(e.Tokens, o.event.Tokens...), Finish: o.event.Finish}
+	}
+	if s.last, s.results = next, nil; next != nil {
+		for rank, m := range s.sample(next) {
+			s.results = append(s.results, s.ranks[rank].sample(m))
+		}
+	}
+	return next, outputs
+}

@@ -1,0 +1,90 @@
+package models
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/shunt/shunt/weights"
+)
+
+// edited returns a folder with a tiny checkpoint's config, changed. A nil value removes a key.
+func edited(t *testing.T, family string, changes map[string]any) string {
+	t.Helper()
+	var settings map[string]any
+	must(0, json.Unmarshal(must(os.ReadFile(filepath.Join("testdata", family, "config.json"))), &settings))
+	maps.Copy(settings, changes)
+	maps.DeleteFunc(settings, func(_ string, value any) bool { return value == nil })
+	return folderWith(t, must(json.Marshal(settings)))
+}
+
+func folderWith(t *testing.T, config []byte) string {
+	t.Helper()
+	dir := t.TempDir()
+	must(0, os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600))
+	return dir
+}
+
+func TestConfigsAreRefusedByName(t *testing.T) {
+	for want, changes := range map[string]map[string]any{
+		`model_type is "bert"`:           {"model_type": "bert"},
+		"hidden_size is missing":         {"hidden_size": nil},
+		"hidden_size is 50":              {"hidden_size": 50},
+		"hidden_size cannot be":          {"hidden_size": "48"},
+		"rms_norm_eps":                   {"rms_norm_eps": nil},
+		"rope_theta":                     {"rope_theta": nil},
+		"longrope":                       {"rope_scaling": map[string]any{"rope_type": "longrope"}},
+		"num_experts_per_tok is 12":      {"num_experts_per_tok": 12},
+		"num_key_value_heads is 3":       {"num_key_value_heads": 3},
+		"num_hidden_layers is 100000000": {"num_hidden_layers": 100_000_000},
+		`hidden_act is "gelu"`:           {"hidden_act": "gelu"},
+		`quantised ("fp8")`:              {"quantization_config": map[string]any{"quant_method": "fp8"}},
+	} {
+		if _, err := Open(edited(t, "qwen3_moe", changes)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%v: got %v, want an error with %q", changes, err, want)
+		}
+	}
+}
+
+func TestCheckNamesTheTensor(t *testing.T) {
+	checkpoint := must(weights.Open("testdata/qwen3_moe"))
+	defer checkpoint.Close()
+	for want, changes := range map[string]map[string]any{
+		"has no tensor model.layers.2.":                {"num_hidden_layers": 3},
+		"has shape [24 48], and config.json implies [": {"moe_intermediate_size": 32},
+	} {
+		if _, err := must(Open(edited(t, "qwen3_moe", changes))).Check(checkpoint); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%v: got %v, want an error with %q", changes, err, want)
+		}
+	}
+}
+
+func TestPublishedConfigs(t *testing.T) {
+	for name, billions := range map[string]float64{
+		"Qwen--Qwen3-30B-A3B": 30.5, "Qwen--Qwen3-235B-A22B": 235.1, "mistralai--Mixtral-8x7B-v0.1": 46.7,
+		"ibm-granite--granite-3.1-1b-a400m-instruct": 1.3,
+	} {
+		config, err := os.ReadFile("../../shared/data/configs/" + name + ".json")
+		if err != nil {
+			t.Skip("the public configs are not beside this checkout:", err)
+		}
+		got := float64(must(Open(folderWith(t, config))).Parameters().Total) / 1e9
+		if got < billions-0.05 || got > billions+0.05 {
+			t.Errorf("%s has %.2f billion parameters, want %.1f", name, got, billions)
+		}
+	}
+}
+
+func FuzzOpen(f *testing.F) {
+	for family := range families {
+		f.Add(must(os.ReadFile(filepath.Join("testdata", family, "config.json"))))
+	}
+	f.Fuzz(func(t *testing.T, config []byte) {
+		if m, err := Open(folderWith(t, config)); err == nil && m.Parameters().Total <= 0 {
+			t.Errorf("a model of %d parameters was accepted", m.Parameters().Total)
+		}
+	})
+}

@@ -1,0 +1,149 @@
+package models
+
+import (
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/internal/backendtest"
+	"github.com/shunt/shunt/ops"
+	"github.com/shunt/shunt/ops/reference"
+	"github.com/shunt/shunt/weights"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// fixture is a tiny checkpoint on a back end, with what scripts/tiny_checkpoints.py expects of it.
+type fixture struct {
+	backend ops.Backend
+	shard   *Shard
+
+	tokens    []int32
+	logits    []float32
+	bf16Error []float32 // the largest and the mean
+}
+
+func load(t *testing.T, family string, b ops.Backend) *fixture {
+	t.Helper()
+	dir := filepath.Join("testdata", family)
+	alone := t.TempDir() // as a checkpoint of its own
+	must(0, os.Symlink(must(filepath.Abs(filepath.Join(dir, "expected.safetensors"))), filepath.Join(alone, "model.safetensors")))
+	expected := must(weights.Open(alone))
+	defer expected.Close()
+	data := func(name string) []byte {
+		tensor, _ := expected.Tensor(name)
+		return slices.Clone(tensor.Data)
+	}
+	f := &fixture{
+		backend: b, tokens: ops.Elems[int32](data("tokens")),
+		logits: ops.Elems[float32](data("logits")), bf16Error: ops.Elems[float32](data("bf16_error")),
+	}
+
+	m, checkpoint, n := must(Open(dir)), must(weights.Open(dir)), len(f.tokens)
+	defer checkpoint.Close()
+	if unused := must(m.Check(checkpoint)); len(unused) > 0 {
+		t.Errorf("unused tensors: %v", unused)
+	}
+	a := &ops.Arena{Backend: b}
+	var exchange *ep.Exchange
+	if m.Experts > 0 {
+		config := ep.Config{Placement: must(ep.Spread(m.Experts, 1)), Hidden: m.Hidden, TopK: m.TopK, Capacity: n}
+		exchange = ep.NewExchange(a, config, ep.Link{})
+	}
+	f.shard = m.NewShard(a, Capacity{Tokens: n, LogitRows: n, Positions: n, Pages: n/ops.PageSize + 1}, exchange)
+	if err := f.shard.Load(t.Context(), b, checkpoint); err != nil || a.Err != nil {
+		t.Fatal(err, a.Err)
+	}
+	return f
+}
+
+// run returns the logits after tokens start to end-1, which it takes as one chunk, or as a decode if they are one.
+func (f *fixture) run(start, end int) []float32 {
+	n := end - start
+	upload := func(values ...int32) ops.Tensor { return must(ops.Upload(f.backend, ops.I32, values, len(values))) }
+	count := func(n int) ops.Count { return ops.Count{Live: upload(int32(n)), Max: n} }
+	series := func(first, n int) ops.Tensor {
+		values := make([]int32, n)
+		for i := range values {
+			values[i] = int32(first + i)
+		}
+		return upload(values...)
+	}
+	batch := ops.Batch{
+		Tokens: count(n), Decodes: count(1 / n), Chunks: count(1 - 1/n), Positions: series(start, n), CacheSlots: series(start, n),
+		Starts: upload(0, int32(n)), PageStarts: upload(0), Pages: series(0, end/ops.PageSize+1),
+	}
+	forward := f.shard.Forward(Step{Batch: batch, Tokens: upload(f.tokens[start:end]...), Last: upload(0), Touched: upload(0)})
+	head, logits := f.shard.Logits(batch.Tokens, series(0, n))
+	if err := ops.Run(f.backend, slices.Concat(forward, head)...); err != nil {
+		panic(err)
+	}
+	return must(ops.Download[float32](f.backend, logits.Slice(0, n)))
+}
+
+// errorRatio returns our logprobs' largest and mean error, whichever is worse, over that of transformers in BF16.
+func (f *fixture) errorRatio() float64 {
+	n, vocab := len(f.tokens), f.shard.model.Vocab
+	got := slices.Concat(f.run(0, 5), f.run(5, n-2), f.run(n-2, n-1), f.run(n-1, n))
+	var largest, sum float64
+	for i := 0; i < len(got); i += vocab {
+		ours, theirs := got[i:i+vocab], f.logits[i:i+vocab]
+		shift := logTotal(ours) - logTotal(theirs)
+		for token := range ours {
+			e := math.Abs(float64(ours[token]-theirs[token]) - shift)
+			largest, sum = max(largest, e), sum+e
+		}
+	}
+	return max(largest/float64(f.bf16Error[0]), sum/float64(len(got))/float64(f.bf16Error[1]))
+}
+
+func logTotal(logits []float32) float64 {
+	total := 0.0
+	for _, logit := range logits {
+		total += math.Exp(float64(logit))
+	}
+	return math.Log(total)
+}
+
+// TestFamilies holds each back end to transformers' logits, and shows that the same check sees the loss of any expert.
+func TestFamilies(t *testing.T) {
+	const bound = 1.5
+	check := func(t *testing.T, open backendtest.Open, everyExpert bool) {
+		for _, family := range slices.Sorted(maps.Keys(families)) {
+			t.Run(family, func(t *testing.T) {
+				t.Parallel()
+				f := load(t, family, open(t))
+				if ratio := f.errorRatio(); !(ratio <= bound) {
+					t.Errorf("the error is %.2f times that of transformers in BF16", ratio)
+				}
+				sparse, ok := f.shard.model.layers[f.shard.model.Layers-1].mlp.(sparseMLP)
+				for expert := 0; ok && expert < f.shard.model.Experts && (everyExpert || expert == 0); expert++ {
+					down := f.shard.tensors[sparse.down].At(expert)
+					saved := must(ops.Download[byte](f.backend, down))
+					must(0, f.backend.Write(down, make([]byte, len(saved))))
+					if ratio := f.errorRatio(); ratio <= bound {
+						t.Errorf("the check passes without expert %d, at %.2f", expert, ratio)
+					}
+					must(0, f.backend.Write(down, saved))
+				}
+			})
+		}
+	}
+	t.Run("reference", func(t *testing.T) {
+		check(t, func(t *testing.T) ops.Backend {
+			b := reference.New()
+			t.Cleanup(func() { must(0, b.Close()) })
+			return b
+		}, false)
+	})
+	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) { check(t, open, true) })
+}
