@@ -23,6 +23,10 @@ type stack struct {
 
 	id      uint64
 	visited uint64 // the last expansion that met it
+
+	// What the automaton knows of the stack, until a reset.
+	index          int32  // of its state, or unknown
+	above, sibling *stack // a list of the first few stacks whose next it is, which spares a lookup in a large map
 }
 
 // state is a stack with the ways in which it can go on.
@@ -45,12 +49,12 @@ var errTooComplex = fmt.Errorf("the constraint is too ambiguous: one token needs
 // automaton is a deterministic automaton over bytes, built as it is visited. It is only a cache: a stack means the
 // same after a reset.
 type automaton struct {
-	stacks  map[position]*stack
-	unions  map[string]*stack
-	indices map[*stack]int32
-	states  []*state
-	table   []*[256]int32 // for each state and byte
-	memory  int           // an estimate, in bytes
+	stacks map[position]*stack // those that did not fit in their next's list
+	bases  []*stack            // those with a list
+	unions map[string]*stack
+	states []*state
+	table  []*[256]int32 // for each state and byte
+	memory int           // an estimate, in bytes
 
 	end   *stack // with nothing left to match
 	clock uint64 // gives ids, and numbers expansions
@@ -64,8 +68,17 @@ func newAutomaton() *automaton {
 }
 
 func (a *automaton) reset() {
-	a.stacks, a.unions, a.indices = map[position]*stack{}, map[string]*stack{}, map[*stack]int32{}
-	a.states, a.table, a.memory = make([]*state, 1), make([]*[256]int32, 1), 0
+	for _, base := range a.bases {
+		for s := base.above; s != nil; {
+			s, s.sibling = s.sibling, nil
+		}
+		base.above = nil
+	}
+	for _, st := range a.states {
+		st.stack.index = unknown
+	}
+	a.stacks, a.bases, a.unions = map[position]*stack{}, nil, map[string]*stack{}
+	a.states, a.table, a.memory = []*state{unknown: {stack: a.end}}, make([]*[256]int32, 1), 0
 }
 
 func (a *automaton) exhausted() bool { return a.work > maxStepWork }
@@ -77,8 +90,22 @@ func (a *automaton) newStack(s stack) *stack {
 	return &s
 }
 
+// push returns the one stack for a position.
 func (a *automaton) push(n *node, at int, next *stack) *stack {
-	p := position{n, at, next}
+	const longestList = 12
+	p, listed := position{n, at, next}, 0
+	for s := next.above; s != nil; s, listed = s.sibling, listed+1 {
+		if s.position == p {
+			return s
+		}
+	}
+	if listed == 0 {
+		a.bases = append(a.bases, next)
+	}
+	if listed < longestList {
+		next.above = a.newStack(stack{position: p, sibling: next.above})
+		return next.above
+	}
 	s := a.stacks[p]
 	if s == nil {
 		s = a.newStack(stack{position: p})
@@ -211,15 +238,15 @@ func (a *automaton) again(s *stack) *stack {
 
 // index returns the index of a stack's state.
 func (a *automaton) index(s *stack) int32 {
-	if i, ok := a.indices[s]; ok {
-		return i
+	if s.index != unknown {
+		return s.index
 	}
 	st := a.expand(s)
 	if a.work += 8; a.exhausted() {
 		return dead
 	}
 	i := int32(len(a.states))
-	a.indices[s], a.states, a.table = i, append(a.states, st), append(a.table, new([256]int32))
+	s.index, a.states, a.table = i, append(a.states, st), append(a.table, new([256]int32))
 	a.memory += 4*256 + 160 + 8*len(st.leaves)
 	return i
 }
@@ -267,9 +294,10 @@ func (a *automaton) learn(from int32, b byte) int32 {
 
 // reads returns the bytes that a leaf takes.
 func (s *stack) reads() (set byteSet) {
-	if s.node.kind == kindText {
+	switch s.node.kind {
+	case kindText:
 		set.add(s.node.text[s.at])
-	} else if s.node.kind == kindByte {
+	case kindByte:
 		set = *s.node.bytes
 	}
 	return set

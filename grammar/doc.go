@@ -16,6 +16,9 @@
 // finish, given a vocabulary with a token for each byte. A special token is never taken for the text of its name:
 // it appears only through [Token], [Vocabulary.Markup], [Vocabulary.Until] and [Anything].
 //
+// The work for one mask is limited, so that no request holds up the others. Only a very ambiguous expression, or
+// an object with several thousand optional properties, reaches the limit; see [Matcher.Err].
+//
 // # How it works
 //
 // An expression is a graph over bytes. A position in it is a stack of unfinished nodes, and a set of positions is
@@ -34,7 +37,7 @@ const (
 	maxChoices      = 10_000 // also of an enum
 	maxChoiceBytes  = 1 << 20
 	maxNodes        = 1 << 20 // of a compiled expression
-	maxStepWork     = 200_000 // positions visited for one mask or token
+	maxStepWork     = 500_000 // positions visited for one mask or token
 )
 
 // Limits on what is kept, in bytes.

@@ -55,7 +55,7 @@ func Choice(texts ...string) (Expr, error) {
 	if len(texts) == 0 || len(texts) > maxChoices {
 		return Expr{}, fmt.Errorf("there are %d choices, and there must be from 1 to %d", len(texts), maxChoices)
 	}
-	size, list := 0, make([]*node, len(texts))
+	size := 0
 	for i, s := range texts {
 		if size += len(s); size > maxChoiceBytes {
 			return Expr{}, fmt.Errorf("the choices are longer than the limit of %d bytes in all", maxChoiceBytes)
@@ -63,9 +63,8 @@ func Choice(texts ...string) (Expr, error) {
 		if !utf8.ValidString(s) {
 			return Expr{}, fmt.Errorf("choice %d is not UTF-8", i)
 		}
-		list[i] = text(s)
 	}
-	return Expr{alt(list...)}, nil
+	return Expr{anyText(texts)}, nil
 }
 
 // Space matches up to eight spaces, tabs and newlines, or none: what a model may put between two parts.
@@ -110,6 +109,31 @@ func text(s string) *node {
 		return empty
 	}
 	return &node{kind: kindText, text: s}
+}
+
+// anyText matches one of the texts. Those that start alike share their start, so a state has few positions.
+func anyText(texts []string) *node {
+	return textsFrom(slices.Compact(slices.Sorted(slices.Values(texts))), 0)
+}
+
+// textsFrom takes distinct texts in order, whose bytes are the same up to an offset.
+func textsFrom(texts []string, offset int) *node {
+	var subs []*node
+	for len(texts) > 0 {
+		first, alike, shared := texts[0], 1, offset
+		for len(first) > offset && alike < len(texts) && texts[alike][offset] == first[offset] {
+			alike++
+		}
+		for shared < len(first) && texts[alike-1][shared] == first[shared] {
+			shared++
+		}
+		n := text(first[offset:shared])
+		if alike > 1 {
+			n = seq(n, textsFrom(texts[:alike], shared))
+		}
+		subs, texts = append(subs, n), texts[alike:]
+	}
+	return alt(subs...)
 }
 
 // oneOf matches one of some ASCII characters.

@@ -94,6 +94,22 @@ func TestUntilEndsAtTheFirstMarker(t *testing.T) {
 	}
 }
 
+func TestChoice(t *testing.T) {
+	r, texts := seeded(8), allTexts("aéè", 3)
+	for range 50 {
+		choices := make([]string, 1+r.IntN(12))
+		for i := range choices {
+			choices[i] = pick(r, texts...)
+		}
+		g := must(toy.Compile(must(Choice(choices...))))
+		for _, s := range texts {
+			if matches(g, s) != slices.Contains(choices, s) {
+				t.Fatalf("wrong for %q among %q", s, choices)
+			}
+		}
+	}
+}
+
 func TestRefusedTokenChangesNothing(t *testing.T) {
 	m := must(toy.Compile(Text("ac"))).Matcher([]int32{eos})
 	for _, id := range []int32{toyTokens.id("ab"), toyTokens.id(""), eos, -1, 1 << 20} {

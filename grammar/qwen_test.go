@@ -119,6 +119,23 @@ func TestRealVocabulary(t *testing.T) {
 	}
 }
 
+// Long tokens and runs of whitespace visit many states for one mask, and must stay within the limit on work.
+func TestLargeSchemasWithARealVocabulary(t *testing.T) {
+	q := loadQwen(t)
+	v := NewVocabulary(q)
+	for schema, text := range map[string]string{
+		`{"items":{"enum":[` + numbered(10_000, `"international category N"`) + `]}}`: `["international category 7", "international category 9999"]`,
+		`{"properties":{` + numbered(1000, `"descriptionN":{"type":"string"}`) + `}}`: `{"description0": "a", "description999": "b"}`,
+	} {
+		m := must(v.Compile(must(JSONSchema([]byte(schema))))).Matcher([]int32{q.special})
+		for _, id := range q.encode(text) {
+			if !slices.Contains(allowed(m), id) || m.Accept(id) != nil {
+				t.Fatalf("%.40s stops at %q: %v", schema, q.tokens[id], m.Err())
+			}
+		}
+	}
+}
+
 // BenchmarkStep measures Mask and Accept for 32 sequences, each replaced by a new request when it ends.
 // It starts with nothing cached. Compiling, which a server does outside the step, is measured apart.
 func BenchmarkStep(b *testing.B) {

@@ -128,6 +128,7 @@ func (c *compiler) choose(all conjunction) *node {
 // constants matches those of an enum's values that the keywords beside it allow.
 func (c *compiler) constants(all conjunction, m *schema) *node {
 	var subs []*node
+	var scalars []string
 	var matchers []func(string) bool
 	for _, key := range m.constants.keys {
 		c.spend((1 + len(key)/8) * (1 + len(m.bounds) + len(m.patterns)))
@@ -150,11 +151,13 @@ func (c *compiler) constants(all conjunction, m *schema) *node {
 		default:
 			checkBare(all, kind)
 		}
-		if fits {
-			subs = append(subs, literal(v))
+		if n := literal(v); fits && n.kind == kindText {
+			scalars = append(scalars, n.text)
+		} else if fits {
+			subs = append(subs, n)
 		}
 	}
-	return alt(subs...)
+	return alt(append(subs, anyText(scalars))...)
 }
 
 // checkBare refuses keywords that would look inside a constant of some type.
