@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -182,4 +183,4 @@ func (v *valueEnd) at(buf []byte) (n int, done bool) {
 	return len(buf), false
 }
 
-func isIn(set string, c byte) bool { return bytes.IndexByte([]byte(set), c) >= 0 }
+func isIn(set string, c byte) bool { return strings.IndexByte(set, c) >= 0 }

@@ -75,8 +75,8 @@ func (f *chatFormat) choice(d delta) (chatChoice, *chatMessage) {
 	if d.first {
 		m.Role = "assistant"
 	}
-	if text := d.text(textPart); text != "" || d.first {
-		m.Content = text
+	if text := d.text(textPart); text != "" || d.finish != "" && d.calls == 0 {
+		m.Content = text // so the content is null only beside calls, streamed or whole
 	}
 	for _, p := range joinParts(d.parts) {
 		if p.kind != callPart {
@@ -108,7 +108,7 @@ func (f *chatFormat) whole(sums []delta, u Usage) any {
 		for j := range m.ToolCalls {
 			m.ToolCalls[j].Index = nil
 		}
-		if m.Content == "" && m.ToolCalls != nil {
+		if m.Content == nil {
 			m.Content = null
 		}
 		m.Refusal, c.Message = null, m

@@ -63,7 +63,7 @@ func TestToolCalls(t *testing.T) {
 
 	expect(t, whole(t, s, ChatCompletions, hello+","+weather+`,"parallel_tool_calls":false`).Get("choices.0"),
 		"finish_reason", `"tool_calls"`, "message.tool_calls.#.function.arguments", `["{\"city\": \"Paris\"}"]`)
-	expect(t, whole(t, s, ChatCompletions, hello+","+weather+`,"max_tokens":`+count(twoCalls[:strings.Index(twoCalls, "Paris")])).Get("choices.0"),
+	expect(t, whole(t, s, ChatCompletions, hello+","+weather+`,"max_tokens":`+count(strings.Split(twoCalls, "Paris")[0])).Get("choices.0"),
 		"finish_reason", `"length"`, "message.tool_calls.#.function.arguments", `["{\"city\": \""]`)
 	expect(t, whole(t, serve(scripted.Saying(`<tool_call>{"name":"time","arguments":{}}</tool_call>`)), ChatCompletions, hello+","+weather),
 		"choices.0.message.content", "null")

@@ -54,7 +54,7 @@ func (d *delta) add(next delta) {
 	if !next.first {
 		next.first, next.prompt, next.echo = true, d.prompt, d.echo
 	}
-	next.parts, next.tokens = append(d.parts, next.parts...), append(d.tokens, next.tokens...) //nolint:gocritic // next becomes d
+	next.parts, next.tokens = append(d.parts, next.parts...), append(d.tokens, next.tokens...)
 	*d = next
 }
 

@@ -73,8 +73,10 @@ func join(events []Event) dict {
 		for _, call := range calls {
 			delete(call.(dict), "index")
 		}
-		if m["refusal"] = nil; calls != nil && m["content"] == "" {
-			m["content"] = nil
+		for _, name := range []string{"content", "refusal"} {
+			if _, ok := m[name]; !ok {
+				m[name] = nil
+			}
 		}
 		choice["message"] = m
 		delete(choice, "delta")
@@ -96,7 +98,8 @@ func checkStream(t *testing.T, output []int32, endpoint Endpoint, fields string)
 	grouped.Group = func() int { return 1 + rand.New(rand.NewPCG(turn.Add(1), uint64(len(output)))).IntN(5) }
 	events := drain(start(t, serve(grouped), endpoint, fields))
 
-	got, fieldsToCompare := gjson.Result{}, "{choices,usage}"
+	var got gjson.Result
+	fieldsToCompare := "{choices,usage}"
 	if endpoint == Responses {
 		got, fieldsToCompare = gjson.GetBytes(events[len(events)-1].Data, "response"), "{status,output,usage}"
 		checkItems(t, events, got.Get("output").Array())

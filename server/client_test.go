@@ -2,6 +2,7 @@ package server
 
 import (
 	"errors"
+	"net/http"
 	"testing"
 
 	sdk "github.com/openai/openai-go/v3"
@@ -57,7 +58,7 @@ func TestOpenAIClientChats(t *testing.T) {
 
 	params.TopP = sdk.Float(2)
 	_, err = client.Chat.Completions.New(t.Context(), params)
-	if e, ok := errors.AsType[*sdk.Error](err); !ok || e.StatusCode != 400 || e.Param != "top_p" {
+	if e, ok := errors.AsType[*sdk.Error](err); !ok || e.StatusCode != http.StatusBadRequest || e.Param != "top_p" {
 		t.Errorf("a bad setting gave %v", err)
 	}
 }

@@ -53,7 +53,7 @@ func (c *chatCmd) converse(ctx context.Context, env *environment, service *opena
 		}
 		line, err := await(ctx, func() (string, error) { return readLine(input) })
 		switch {
-		case errors.Is(err, io.EOF), ctx.Err() != nil:
+		case errors.Is(err, io.EOF), interactive && errors.Is(err, context.Canceled):
 			return nil
 		case err != nil:
 			return err
@@ -68,7 +68,7 @@ func (c *chatCmd) converse(ctx context.Context, env *environment, service *opena
 		switch {
 		case err == nil:
 			history = append(history, message{"assistant", answer})
-		case interactive && ctx.Err() != nil:
+		case interactive && errors.Is(err, context.Canceled):
 			return nil
 		case interactive && openai.AsError(err).Status == http.StatusBadRequest:
 			history = history[:len(history)-1]

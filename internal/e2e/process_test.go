@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"io"
 	"net/http"
@@ -108,7 +109,7 @@ func TestBatchSurvivesSignals(t *testing.T) {
 	args := []string{"batch", dir, "-i", filepath.Join(dir, "in.jsonl"), "-o", output, "--max-num-seqs", "2"}
 	written := func() string {
 		data, _ := os.ReadFile(output) // absent at first
-		return string(data[:strings.LastIndexByte(string(data), '\n')+1])
+		return string(data[:bytes.LastIndexByte(data, '\n')+1])
 	}
 
 	kept := ""
