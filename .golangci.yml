@@ -157,6 +157,7 @@ linters:
             - github.com/shunt/shunt/ep
             - github.com/shunt/shunt/ops
             - github.com/shunt/shunt/cuda
+            - github.com/shunt/shunt/internal/dl
         weights:
           files: ["${base-path}/weights/**", "!$test"]
           list-mode: lax
@@ -183,4 +184,5 @@ linters:
           deny: *module
           allow:
             - github.com/shunt/shunt/cuda
+            - github.com/shunt/shunt/internal/dl
             - github.com/shunt/shunt/ops

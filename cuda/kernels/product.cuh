@@ -43,8 +43,8 @@ struct Product {
       sum += bias[column];
       if (kGated) up += bias[kOutputs + column];
     }
-    if (kGated) sum = __fdividef(sum, 1 + exp2Fast(-kLog2E * sum)) * up;
-    return scale * sum;
+    sum *= scale;
+    return kGated ? __fdividef(sum, 1 + exp2Fast(-kLog2E * sum)) * (scale * up) : sum;
   }
 };
 

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"unsafe"
 
-	"github.com/shunt/shunt/cuda/internal/dl"
+	"github.com/shunt/shunt/internal/dl"
 )
 
 // Context is a device's primary context. It lives until the process ends, and is safe for concurrent use.

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/shunt/shunt/cuda/internal/dl"
+	"github.com/shunt/shunt/internal/dl"
 )
 
 var cu struct {

@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"unsafe"
 
-	"github.com/shunt/shunt/cuda/internal/dl"
+	"github.com/shunt/shunt/internal/dl"
 )
 
 // Kernel is a loaded function. It stays loaded as long as its context lives.

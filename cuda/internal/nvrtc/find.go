@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/shunt/shunt/cuda/internal/dl"
+	"github.com/shunt/shunt/internal/dl"
 )
 
 // Variable names the environment variable that gives the library's path, in place of a search.

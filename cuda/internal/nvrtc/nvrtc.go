@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"unsafe"
 
-	"github.com/shunt/shunt/cuda/internal/dl"
+	"github.com/shunt/shunt/internal/dl"
 )
 
 // Compiler is one loaded libnvrtc. It is safe for concurrent use.

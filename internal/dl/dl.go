@@ -1,5 +1,5 @@
 // Package dl opens shared libraries at run time and calls their functions, so that a build needs none of them.
-// It holds the only C in the CUDA back end.
+// It holds the only C in shunt.
 package dl
 
 import (
