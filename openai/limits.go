@@ -25,7 +25,7 @@ const (
 	maxStopTokens   = 1024
 	maxSaltBytes    = 1024
 	maxBiases       = 1 << 18
-	maxTokenIDs     = 1 << 22 // in the prompts together; also their logprobs, and the biases of all choices
+	maxTokenIDs     = 1 << 22 // in the prompts together; also what all choices echo, and their biases
 )
 
 // ErrBodyTooLarge refuses a request of more than MaxBodyBytes.

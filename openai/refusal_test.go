@@ -44,7 +44,7 @@ func refusals() []refusal {
 		text(`"prompt":[1,4294967297]`, "prompt", "not a token id"),
 		text(`"prompt":`+list("5", 4097), "prompt", "4097 tokens, and the context holds 4096"),
 		text(`"prompt":`+list("[5]", 17)+`,"n":128`, "n", "limit is 2048"),
-		text(`"prompt":`+list("5", 4000)+`,"n":128,"echo":true,"logprobs":20`, "logprobs", "limit is"),
+		text(`"prompt":`+list("5", 4000)+`,"n":128,"echo":true,"logprobs":20`, "echo", "limit is"),
 		text(`"n":0`, "n", "from 1 to 128"),
 		text(`"n":129`, "n", "from 1 to 128"),
 		text(`"best_of":2`, "best_of", "not supported"),

@@ -174,8 +174,8 @@ func (t *task) checkSize() error {
 		return invalid("n", "times the number of prompts is %d, and the limit is %d", choices, maxChoices)
 	case tokens > maxChoiceTokens:
 		return invalid("n", "times the prompts' tokens is %d, and the limit is %d", tokens, maxChoiceTokens)
-	case t.base.PromptLogprobs && scores > maxTokenIDs:
-		return invalid("logprobs", "with echo asks for %d values, and the limit is %d", scores, maxTokenIDs)
+	case t.echo && scores > maxTokenIDs:
+		return invalid("echo", "asks for %d tokens and logprobs over all the choices, and the limit is %d", scores, maxTokenIDs)
 	case choices*len(t.base.Sampling.LogitBias) > maxTokenIDs:
 		return invalid("logit_bias", "has more than %d entries over all the choices, which is the limit", maxTokenIDs)
 	}
