@@ -1,0 +1,85 @@
+package bench
+
+import (
+	"io"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/shunt/shunt/cpu"
+	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/models"
+	"github.com/shunt/shunt/ops"
+)
+
+const tinyModel = "../../models/testdata/qwen3_moe" // 11 experts, top 3
+
+var slowCard = Ceilings{Bandwidth: 1e9, FLOPS: 1e12}
+
+func tinyEngine() engine.Config {
+	return engine.Config{Model: tinyModel, RandomWeights: true, Backends: []ops.Backend{cpu.New(cpu.Options{Threads: 1})}}
+}
+
+func expectTable(t *testing.T, report interface{ Print(io.Writer) error }, says string) {
+	t.Helper()
+	var table strings.Builder
+	if err := report.Print(&table); err != nil || !strings.Contains(table.String(), says) {
+		t.Errorf("got %v and a table without %q:\n%s", err, says, &table)
+	}
+}
+
+func TestModel(t *testing.T) {
+	cases := ModelCases{Prefill: []int{0, 40}, Decode: []int{1, 4}, PromptLen: 8, OutputLen: 4, Repeat: 1, FullSampling: true}
+	r, err := Model(t.Context(), tinyEngine(), cases, slowCard)
+	if err != nil || len(r.Results) != 3 {
+		t.Fatalf("got %+v, %v", r, err)
+	}
+	for i, sequences := range []int{1, 1, 4} {
+		if c := r.Results[i]; c.Sequences != sequences || !(c.TokensPerSecond > 0 && c.Limit > 0) || c.Touched < 3 || c.Touched > 11 {
+			t.Errorf("got %+v", c)
+		}
+	}
+	expectTable(t, r, "3.0 of 3.0")
+
+	cases.Decode = []int{1000}
+	_, err = Model(t.Context(), tinyEngine(), cases, slowCard)
+	expectError(t, err, "--max-num-seqs")
+}
+
+func TestMoE(t *testing.T) {
+	model, err := models.Open(tinyModel)
+	if err != nil {
+		t.Fatal(err)
+	}
+	backend := cpu.New(cpu.Options{Threads: 1})
+	defer backend.Close()
+	r, err := MoE(t.Context(), backend, model.Shape, []int{1, 64}, 2, slowCard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	const microseconds = 3 * (3 * 48 * 24 * 2) / 1e3 // to read three experts
+	if one, many := r.Results[0], r.Results[1]; one.Touched != 3 || many.Touched != 11 || math.Abs(one.Limit-microseconds) > 1e-6 {
+		t.Errorf("got %+v", r)
+	}
+	expectTable(t, r, "11.0 of 11.0")
+}
+
+func TestOffline(t *testing.T) {
+	load := smallLoad
+	load.Vocab = 32000 // more than the model has
+	r, err := Offline(t.Context(), tinyEngine(), load)
+	if err != nil || r.Err() != nil || r.OutputTokens != 70 || r.Engine.Touched < 3 {
+		t.Fatalf("got %+v, %v", r, err)
+	}
+	expectTable(t, r, "preemptions")
+
+	load.PromptLen = 600
+	_, err = Offline(t.Context(), tinyEngine(), load)
+	expectError(t, err, "the context holds 512")
+}
+
+func TestUnevenRoutingIsMarked(t *testing.T) {
+	if even, uneven := (Routing{97, 100}).String(), (Routing{96, 100}).String(); even != "97.0 of 100.0" || !strings.Contains(uneven, "uneven") {
+		t.Errorf("got %q and %q", even, uneven)
+	}
+}

@@ -1,0 +1,83 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/models"
+)
+
+// EngineLoad is what only the engine knows of a load.
+type EngineLoad struct {
+	Preemptions int64 `json:"preemptions"`
+	Routing
+}
+
+// Offline starts an engine and puts a load straight on it. What Serve loses against this is the cost of HTTP.
+// The load must have passed its Check.
+func Offline(ctx context.Context, config engine.Config, load Load) (report LoadReport, err error) {
+	var steps stepLog
+	config.OnStep = steps.add
+	e, err := engine.Start(ctx, config)
+	if err != nil {
+		return report, err
+	}
+	defer func() { err = errors.Join(err, e.Close()) }()
+	model, err := models.Open(config.Model)
+	if err != nil {
+		return report, err
+	}
+	load.Vocab = min(load.Vocab, model.Vocab)
+	run, err := load.warmUp(ctx, engineTarget{e})
+	if err != nil {
+		return report, err
+	}
+	steps.take()
+	if report, err = run.measure(ctx); err != nil {
+		return report, err
+	}
+	report.Target, report.Model = config.Backends[0].Info().Name, config.Model
+	report.Engine = &EngineLoad{Preemptions: e.Stats().Preemptions}
+	taken := steps.take()
+	for _, s := range taken {
+		report.Engine.Expected += evenRouting(model.Shape, s.Decodes+s.PrefillTokens) / float64(len(taken))
+		report.Engine.Touched += float64(s.ExpertsTouched) / float64(max(model.SparseLayers, 1)*len(taken))
+	}
+	return report, nil
+}
+
+type stepLog struct {
+	mu    sync.Mutex
+	steps []engine.StepInfo
+}
+
+func (l *stepLog) add(s engine.StepInfo) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.steps = append(l.steps, s)
+}
+
+func (l *stepLog) take() (steps []engine.StepInfo) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	steps, l.steps = l.steps, nil
+	return steps
+}
+
+type engineTarget struct{ engine *engine.Engine }
+
+func (t engineTarget) generate(ctx context.Context, prompt []int32, length int, arrived func()) (tokens int, err error) {
+	stream, err := t.engine.Submit(ctx, engine.Request{
+		Prompt: prompt, MaxTokens: length, Sampling: engine.Sampling{Temperature: 1, Seed: rand.Uint64()},
+	})
+	for event := (engine.Event{}); err == nil && event.Finish == ""; {
+		if event, err = stream.Next(); len(event.Tokens) > 0 {
+			tokens += len(event.Tokens)
+			arrived()
+		}
+	}
+	return tokens, err
+}

@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/shunt/shunt/internal/bench"
+)
+
+// benchLoadCmds put one load on a server or on the engine, so that their figures compare.
+type benchLoadCmds struct {
+	Serve   benchServeCmd   `cmd:"" help:"Measure an OpenAI-style server under a load of streamed completions."`
+	Offline benchOfflineCmd `cmd:"" help:"Measure the load of \"bench serve\" straight through the engine."`
+}
+
+// defaultConcurrency applies if neither --concurrency nor --rate is given.
+const defaultConcurrency = 32
+
+type loadFlags struct {
+	Concurrency int           `placeholder:"N" help:"The clients, each of which sends a request when its last has ended. The default is 32."`
+	Rate        float64       `placeholder:"N" help:"In place of --concurrency, the requests that arrive in a second, as a Poisson process."`
+	Requests    int           `placeholder:"N" help:"The requests in all. The default is four for each client, or 30 seconds' worth at --rate."`
+	PromptLen   int           `default:"256" help:"The random token ids in each prompt."`
+	OutputLen   int           `default:"256" help:"The tokens in each output."`
+	Vocab       int           `default:"32000" help:"The prompts' ids are below this."`
+	LongPrompt  int           `placeholder:"N" help:"Send one request for each client, then a prompt of N tokens once all are decoding, and report how it delays them."`
+	Timeout     time.Duration `default:"10m" help:"The longest that one request may take."`
+	JSON        bool          `help:"Print JSON in place of a table."`
+}
+
+func (f *loadFlags) load() bench.Load {
+	l := bench.Load{
+		Concurrency: f.Concurrency, Rate: f.Rate, Requests: f.Requests, PromptLen: f.PromptLen, OutputLen: f.OutputLen,
+		Vocab: f.Vocab, LongPrompt: f.LongPrompt, Timeout: f.Timeout,
+	}
+	if l.Concurrency == 0 && l.Rate == 0 {
+		l.Concurrency = defaultConcurrency
+	}
+	return l
+}
+
+// print writes the figures even if some requests failed, and then returns that failure.
+func (f *loadFlags) print(w io.Writer, report bench.LoadReport) error {
+	if err := (&benchFlags{JSON: f.JSON}).print(w, report); err != nil {
+		return err
+	}
+	return report.Err()
+}
+
+type benchServeCmd struct {
+	URL             string `arg:"" help:"The server, as http://HOST:PORT, or the URL of its /v1 or /v1/completions."`
+	APIKey          string `placeholder:"KEY" help:"The key to send."`
+	ServedModelName string `placeholder:"NAME" help:"The model to ask for. The default is the first that the server lists."`
+
+	Load loadFlags `embed:""`
+}
+
+func (c *benchServeCmd) Validate() error { return c.Load.load().Check() }
+
+func (c *benchServeCmd) Run(ctx context.Context, env *environment) error {
+	report, err := bench.Serve(ctx, bench.Server{URL: c.URL, APIKey: c.APIKey, Model: c.ServedModelName}, c.Load.load())
+	if err != nil {
+		return err
+	}
+	return c.Load.print(env.stdout, report)
+}
+
+type benchOfflineCmd struct {
+	Model string `arg:"" default:"${model}" env:"SHUNT_MODEL" help:"A folder in Hugging Face layout, or a name on the hub."`
+
+	Load   loadFlags   `embed:""`
+	Engine engineFlags `embed:"" group:"Engine flags:"`
+}
+
+func (c *benchOfflineCmd) Validate() error { return c.Load.load().Check() }
+
+func (c *benchOfflineCmd) Run(ctx context.Context, env *environment) error {
+	dir, err := env.fetch(ctx, c.Model, c.Engine.dummy())
+	if err != nil {
+		return err
+	}
+	config, err := c.Engine.config(dir, env.log)
+	if err != nil {
+		return err
+	}
+	report, err := bench.Offline(ctx, config, c.Load.load())
+	if err != nil {
+		return err
+	}
+	return c.Load.print(env.stdout, report)
+}
