@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -50,13 +51,9 @@ func step(t *testing.T, dir string, ranks, tokens int, chunks bool) []ops.Op {
 		t.Fatal(err)
 	}
 	a := &ops.Arena{Backend: &addresses{}}
-	var exchange *ep.Exchange
-	if placement, err := ep.Spread(m.Experts, ranks); err == nil {
-		config, link := ep.Config{Placement: placement, Hidden: m.Hidden, TopK: m.TopK, Capacity: 8192}, ep.Link{}
-		for range ranks {
-			link.Windows = append(link.Windows, a.New(ops.U8, config.WindowSize()))
-		}
-		exchange = ep.NewExchange(a, config, link)
+	exchange := ep.Alone(a, m.Experts, 8192, m.TopK, m.Hidden)
+	if ranks > 1 {
+		exchange = newExchange(t, a, ep.Config{Hidden: m.Hidden, TopK: m.TopK}, m.Experts, ranks)
 	}
 	shard := m.NewShard(a, models.Capacity{Tokens: 8192, LogitRows: 256, Positions: 16, Pages: 1}, exchange)
 	count := func(most int) ops.Count { return ops.Count{Live: a.New(ops.I32, 1), Max: most} }
@@ -65,8 +62,44 @@ func step(t *testing.T, dir string, ranks, tokens int, chunks bool) []ops.Op {
 		batch.Chunks = count(min(tokens, 256))
 	}
 	head, logits := shard.Logits(batch.Decodes, a.New(ops.I32, 256))
-	list := append(shard.Forward(models.Step{Batch: batch}), head...)
-	return append(list, ops.Sample{Rows: batch.Decodes, Logits: logits}, ops.Random{Out: logits})
+	forward, err := shard.Forward(models.Step{Batch: batch})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return slices.Concat(forward, head, []ops.Op{ops.Sample{Rows: batch.Decodes, Logits: logits}, ops.Random{Out: logits}})
+}
+
+func newExchange(t *testing.T, a *ops.Arena, c ep.Config, experts, ranks int) *ep.Exchange {
+	t.Helper()
+	var err error
+	if c.Placement, err = ep.Spread(experts, ranks); err != nil {
+		t.Fatal(err)
+	}
+	c.LowLatencyRows, c.RoundRows, c.Domains = 256, 4096, []int{1, ranks - 1}
+	link := ep.Link{Config: c}
+	for range ranks {
+		link.Windows = append(link.Windows, a.New(ops.U8, c.WindowSize()))
+	}
+	return ep.NewExchange(a, link)
+}
+
+// libraryExchange returns the operations of package ep that the engine does not use.
+func libraryExchange(t *testing.T) []ops.Op {
+	t.Helper()
+	const rows, hidden, topK = 64, 2880, 8
+	a := &ops.Arena{Backend: &addresses{}}
+	x := newExchange(t, a, ep.Config{Hidden: hidden, TopK: topK, Precision: ep.FP8PowerOfTwo, Multiprocessors: 20}, 30, 4)
+	tokens := ep.Tokens{
+		Rows: ops.Count{Max: rows}, Hidden: a.New(ops.BF16, rows, hidden), IDs: a.New(ops.I32, rows, topK), Weights: a.New(ops.F32, rows, topK),
+	}
+	rounds, err := x.Throughput(tokens)
+	if err != nil {
+		t.Fatal(err)
+	}
+	h := rounds[0]
+	g := h.NewGroups(a, 128)
+	return slices.Concat([]ops.Op{x.Layout(tokens, x.NewCounts(a))}, h.SendDispatch(), h.ReceiveDispatch(), h.Sort(g), h.Pack(g),
+		h.SendGrouped(g, tokens.Hidden), h.ReceiveCombine(ep.Sum{Out: tokens.Hidden, Addend: tokens.Hidden}))
 }
 
 const largeModel = "../scripts/shapes/qwen3-30b-a3b"
@@ -83,7 +116,7 @@ func plan(t *testing.T, target target, list []ops.Op) []launch {
 // TestKernelsCompile builds every kernel file for both architectures, with no warning and no spilled register.
 func TestKernelsCompile(t *testing.T) {
 	c := newCompiler(findCompiler(t), "")
-	var list []ops.Op
+	list := libraryExchange(t)
 	list = append(list, step(t, largeModel, 1, 1, false)...)
 	list = append(list, step(t, largeModel, 1, 32, false)...)
 	list = append(list, step(t, largeModel, 4, 8192, true)...)

@@ -2,41 +2,110 @@ package cuda
 
 import "github.com/shunt/shunt/ops"
 
+// segmentUnits is how many units of a row a warp moves at once. See kernels/segments.cuh.
+const segmentUnits = 128
+
+// mover returns the launch of a kernel whose warps share out the segments of some rows. With a budget, each of that
+// many blocks fills a multiprocessor.
+func (p *planner) mover(k kernel, rows, rowUnits, budget int, args ...any) launch {
+	warps, most := 4, 16*p.multiprocessors
+	if budget > 0 {
+		warps, most = 32, budget
+	}
+	blocks := ceilDiv(max(rows, 1)*ceilDiv(rowUnits, segmentUnits), warps)
+	return launch{kernel: k, blocks: min(blocks, most), threads: 32 * warps, args: args}
+}
+
+type healthArgs struct{ device, mailbox uint64 }
+
+type inboxArgs struct{ rows, scales, ids, weights uint64 }
+
+type scatterArgs struct {
+	in                               inboxArgs
+	live, places, sent, firsts, load uint64
+	skip, most, rank                 int32
+}
+
 func (p *planner) scatter(op ops.Scatter) {
-	hidden := op.In.Dim(1)
+	var to []ops.Tensor
+	for _, b := range op.To {
+		to = append(to, b.Rows, b.Scales, b.IDs, b.Weights)
+	}
+	in, hidden := op.In, op.In.Rows.Dim(1)
+	k := newKernel("scatter", constants{
+		"kTargets": len(op.To), "kHidden": hidden, "kTopK": in.IDs.Dim(1), "kIds": op.Places.Dim(0), "kCopies": op.Places.Dim(1),
+		"kFromFP8": in.Scales.Present(), "kToFP8": op.To[0].Scales.Present(), "kPowerOfTwo": op.PowerOfTwo, "kPortable": !p.hopper,
+	})
+	args := scatterArgs{
+		inboxArgs{in.Rows.Addr, in.Scales.Addr, in.IDs.Addr, in.Weights.Addr},
+		op.Rows.Live.Addr, op.Places.Addr, op.Sent.Addr, op.Firsts.Addr, op.Load.Addr, int32(op.Skip), int32(op.Rows.Max), int32(op.Rank),
+	}
+	p.add(p.mover(k, op.Rows.Max, hidden/8, op.Multiprocessors, args, to, p.health))
+}
+
+func (p *planner) giveBack(op ops.Return) {
+	hidden := op.In.Dim(-1)
+	k := newKernel("give_back", constants{
+		"kSources": len(op.Out), "kCapacity": op.Choices.Dim(1), "kTopK": op.Choices.Dim(2), "kHidden": hidden,
+		"kIndexed": op.Indexed, "kSum": op.Sum,
+	})
+	p.add(p.mover(k, len(op.Out)*op.MaxRows, hidden/8, op.Multiprocessors, op.Counts, op.In, op.Choices, op.Weights, op.Out))
+}
+
+func (p *planner) pack(op ops.Pack) {
+	size := op.In.Dim(2) * op.In.DType.Size()
+	unit := min(size&-size, 16)
+	k := newKernel("pack_rows", constants{
+		"kSources": op.Counts.Len(), "kCapacity": op.Positions.Dim(1), "kTopK": op.Positions.Dim(2), "kRowBytes": size, "kUnitBytes": unit,
+	})
+	p.add(p.mover(k, op.Counts.Len()*op.MaxRows, size/unit, op.Multiprocessors, op.Counts, op.Positions, op.In, op.Out))
+}
+
+func (p *planner) sort(op ops.Sort) {
 	p.add(launch{
-		kernel: newKernel("scatter", constants{
-			"kRanks": len(op.ToRows), "kHidden": hidden, "kTopK": op.IDs.Dim(1), "kExperts": op.Places.Dim(0),
+		kernel: newKernel("sort", constants{
+			"kSources": op.Counts.Len(), "kCapacity": op.Slots.Dim(1), "kTopK": op.Slots.Dim(2), "kSlots": op.Sizes.Len(),
 		}),
-		blocks: op.Rows.Max, threads: rowThreads(hidden),
-		args: []any{op.Rows.Live, op.In, op.IDs, op.Places, op.ToRows, op.ToSlots},
+		blocks: op.Sizes.Len(), threads: min(32*ceilDiv(op.Counts.Len()*op.MaxRows, 32), 1024),
+		args: []any{op.Counts, op.Slots, int32(op.Alignment), op.Sizes, op.Starts, op.Positions, op.Origins},
 	})
 }
 
-type signalArgs struct{ round, counts uint64 }
+func (p *planner) layout(op ops.Layout) {
+	p.add(launch{
+		kernel: newKernel("layout", constants{
+			"kTopK": op.IDs.Dim(1), "kIds": op.Places.Dim(0), "kCopies": op.Places.Dim(1), "kRanks": op.PerRank.Len(), "kDomains": op.PerDomain.Len(),
+		}),
+		blocks: 1, threads: min(32*max(op.Rows.Max, 1), 1024),
+		args: []any{op.Rows.Live, op.IDs, int32(op.Rank), op.Places, op.Domains, op.PerExpert, op.PerRank, op.PerDomain},
+	})
+}
+
+type signalArgs struct{ round, counts, poison uint64 }
 
 type awaitArgs struct {
-	round, flags, counts uint64
-	nanoseconds          int64
-	phase                int32
+	round, flags, counts, waited, watch uint64
+	nanoseconds                         int64
+	phase, watched                      int32
 }
 
 // meet plans a signal, an await, or both.
 func (p *planner) meet(s *ops.Signal, a *ops.Await) {
-	var flags []ops.Tensor
-	var signal signalArgs
-	var await awaitArgs
-	if a != nil {
-		flags = make([]ops.Tensor, a.Flags.Len())
-		await = awaitArgs{a.Round.Addr, a.Flags.Addr, a.Counts.Addr, a.Timeout.Nanoseconds(), int32(a.Phase)}
-	}
+	signal, await := signalArgs{}, awaitArgs{}
+	signals, counts, awaits := 0, 1, 0
+	flags, peers := make([]ops.Tensor, 1), make([]int32, 1) // an argument cannot be empty
 	if s != nil {
-		flags, signal = s.Flags, signalArgs{s.Round.Addr, s.Counts.Addr}
+		signal, flags, signals, counts = signalArgs{s.Round.Addr, s.Counts.Addr, ops.Poison + uint64(s.Rank)}, s.Flags, len(s.Flags), s.Counts.Len()
+	}
+	if a != nil {
+		await = awaitArgs{a.Round.Addr, a.Flags.Addr, a.Counts.Addr, a.Waited.Addr, a.Watch.Addr, a.Timeout.Nanoseconds(), int32(a.Phase), int32(a.Watch.Size() / 8)}
+		awaits, peers = a.Flags.Len(), make([]int32, a.Flags.Len())
+		for i := range peers {
+			peers[i] = int32(a.Peers[i])
+		}
 	}
 	p.add(launch{
-		kernel: newKernel("meet", constants{
-			"kRanks": len(flags), "kSignal": s != nil, "kAwait": a != nil, "kOneCount": s != nil && s.Counts.Len() == 1,
-		}),
-		blocks: 1, threads: len(flags), args: []any{signal, flags, await, p.health, p.mailbox}, exclusive: true,
+		kernel: newKernel("meet", constants{"kSignals": signals, "kCounts": counts, "kAwaits": awaits}),
+		blocks: 1, threads: max(signals, awaits), args: []any{signal, flags, await, peers, p.health}, exclusive: true,
 	})
 }

@@ -1,20 +1,22 @@
 package cuda
 
 import (
+	"cmp"
 	"sync"
 	"sync/atomic"
 
 	"github.com/shunt/shunt/ops"
 )
 
-// health is how the host stops a waiting kernel, and learns why a wait failed. See kernels/meet.cu.
+// health is how the host stops a waiting kernel, and learns why a wait failed. See kernels/health.cuh.
 type health struct {
 	device      ops.Tensor // Health
 	mailboxAddr uint64
 
 	mu      sync.Mutex // keeps Abort from a mailbox that Close has freed
 	mailbox *mailbox
-	told    bool // the device's copy of the abort flag is set
+	cause   error // of the abort
+	told    bool  // the device's copy of the abort flag is set
 }
 
 type mailbox struct{ abort, cause, peer, phase atomic.Int32 }
@@ -37,9 +39,10 @@ func (h *health) detach() {
 }
 
 // Abort implements ops.Backend.
-func (b *Backend) Abort() {
+func (b *Backend) Abort(cause error) {
 	b.health.mu.Lock()
 	defer b.health.mu.Unlock()
+	b.health.cause = cmp.Or(b.health.cause, cause)
 	b.health.mailbox.abort.Store(1)
 }
 
@@ -53,9 +56,11 @@ func (h *health) passOnAbort(b *Backend) error {
 }
 
 func (h *health) failure() error {
-	cause := [...]error{nil, ops.ErrTimeout, ops.ErrAborted}[h.mailbox.cause.Load()]
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	cause := [...]error{nil, ops.ErrBadExpert, ops.ErrPeerFailed, h.cause, ops.ErrTimeout}[h.mailbox.cause.Load()]
 	if cause == nil {
 		return nil
 	}
-	return &ops.WaitError{Peer: int(h.mailbox.peer.Load()), Phase: ops.Phase(h.mailbox.phase.Load()), Cause: cause}
+	return &ops.ExchangeError{Peer: int(h.mailbox.peer.Load()), Phase: ops.Phase(h.mailbox.phase.Load()), Cause: cause}
 }

@@ -31,10 +31,10 @@ type launch struct {
 // end in its arena not even that, so every choice can be made and compiled on a host with no GPU.
 type planner struct {
 	target
-	arena           ops.Arena
-	scratches       map[string]ops.Tensor
-	health, mailbox uint64 // their addresses
-	launches        []launch
+	arena     ops.Arena
+	scratches map[string]ops.Tensor
+	health    healthArgs
+	launches  []launch
 }
 
 func (p *planner) plan(list []ops.Op) ([]launch, error) {
@@ -67,6 +67,14 @@ func (p *planner) planNext(list []ops.Op) (int, error) {
 		p.sample(op)
 	case ops.Scatter:
 		p.scatter(op)
+	case ops.Return:
+		p.giveBack(op)
+	case ops.Sort:
+		p.sort(op)
+	case ops.Pack:
+		p.pack(op)
+	case ops.Layout:
+		p.layout(op)
 	case ops.Norm:
 		p.residual(nil, &op)
 	case ops.Combine:
@@ -84,7 +92,7 @@ func (p *planner) planNext(list []ops.Op) (int, error) {
 	case ops.Experts:
 		p.experts(nil, op)
 	case ops.Signal:
-		if await, ok := next.(ops.Await); ok && await.Round.Addr == op.Round.Addr && await.Flags.Len() == len(op.Flags) {
+		if await, ok := next.(ops.Await); ok && await.Round.Addr == op.Round.Addr {
 			p.meet(&op, &await)
 			return 2, nil
 		}

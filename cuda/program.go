@@ -22,7 +22,7 @@ func (b *Backend) Compile(list ...ops.Op) error {
 func (b *Backend) Record(list ...ops.Op) (ops.Program, error) {
 	p := &planner{
 		target: b.target, arena: ops.Arena{Backend: b}, scratches: b.scratch,
-		health: b.health.device.Addr, mailbox: b.health.mailboxAddr,
+		health: healthArgs{b.health.device.Addr, b.health.mailboxAddr},
 	}
 	launches, err := p.plan(list)
 	if err != nil {
@@ -75,6 +75,8 @@ func (b *Backend) encode(arg any) ([]byte, error) {
 			addrs[i] = t.Addr
 		}
 		return ops.Bytes(addrs), nil
+	case []int32:
+		return ops.Bytes(arg), nil
 	case tensorMap:
 		columns := arg.matrix.Dim(-1)
 		return b.card.MapMatrix(arg.matrix.Addr, arg.matrix.Len()/columns, columns, arg.boxRows, panelDepth)

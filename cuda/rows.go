@@ -1,11 +1,16 @@
 package cuda
 
-import "github.com/shunt/shunt/ops"
+import (
+	"cmp"
+	"math"
+
+	"github.com/shunt/shunt/ops"
+)
 
 // The launchers of kernels that take each row by itself.
 
 // rowThreads returns the threads of a block that moves a row, eight channels to a thread.
-func rowThreads(width int) int { return min(32*ceilDiv(width, 8*32), 512) }
+func rowThreads(width int) int { return min(32*ceilDiv(width, 8*32), 1024) }
 
 func (p *planner) embed(op ops.Embed) {
 	hidden := op.Table.Dim(1)
@@ -25,8 +30,8 @@ func (p *planner) random(op ops.Random) {
 }
 
 type combineArgs struct {
-	in, ids, weights uint64
-	scale            float32
+	in, ids, weights, addend uint64
+	scale                    float32
 }
 
 type normArgs struct {
@@ -36,7 +41,8 @@ type normArgs struct {
 
 // normFollows reports whether a norm reads just the rows that a combine has written.
 func normFollows(c ops.Combine, n ops.Norm) bool {
-	return n.In.Addr == c.Out.Addr && !n.Pick.Present() && n.Rows.Live.Addr == c.Rows.Live.Addr && n.Rows.Max == c.Rows.Max
+	return n.In.Addr == c.Out.Addr && !n.Pick.Present() && n.Rows.Live.Addr == c.Rows.Live.Addr && n.Rows.Max == c.Rows.Max &&
+		c.Multiprocessors == 0
 }
 
 // residual plans a combine, a norm, or both.
@@ -45,10 +51,14 @@ func (p *planner) residual(c *ops.Combine, n *ops.Norm) {
 	var stream ops.Tensor
 	var combine combineArgs
 	var norm normArgs
-	shape := constants{"kTopK": 0, "kNorm": n != nil, "kPick": n != nil && n.Pick.Present()}
+	shape := constants{
+		"kTopK": 0, "kStore": c != nil && c.Out.DType == ops.BF16, "kAddend": c != nil && c.Addend.Present(),
+		"kEager": c != nil && c.Rows.Max <= 32, "kNorm": n != nil, "kPick": n != nil && n.Pick.Present(),
+	}
+	most := math.MaxInt // blocks
 	if c != nil {
-		rows, stream, shape["kTopK"] = c.Rows, c.Out, c.IDs.Dim(1)
-		combine = combineArgs{c.In.Addr, c.IDs.Addr, c.Weights.Addr, c.Scale}
+		rows, stream, shape["kTopK"], most = c.Rows, c.Out, c.IDs.Dim(1), cmp.Or(c.Multiprocessors, most)
+		combine = combineArgs{c.In.Addr, c.IDs.Addr, c.Weights.Addr, c.Addend.Addr, c.Scale}
 	}
 	if n != nil {
 		rows, stream = n.Rows, n.In
@@ -57,16 +67,17 @@ func (p *planner) residual(c *ops.Combine, n *ops.Norm) {
 	threads := rowThreads(stream.Dim(1))
 	p.add(launch{
 		kernel: newKernel("residual", shape, constants{"kHidden": stream.Dim(1), "kThreads": threads}),
-		blocks: rows.Max, threads: threads, args: []any{rows.Live, stream, combine, norm},
+		blocks: min(rows.Max, most), threads: threads, args: []any{rows.Live, stream, combine, norm},
 	})
 }
 
 func (p *planner) sample(op ops.Sample) {
+	const threads = 768 // the most that leaves each enough registers
 	p.add(launch{
 		kernel: newKernel("sample", constants{
-			"kVocab": op.Logits.Dim(1), "kMaxTop": ops.MaxTopLogprobs, "kDrawSize": ops.DrawSize, "kDrawnSize": ops.DrawnSize,
+			"kThreads": threads, "kVocab": op.Logits.Dim(1), "kMaxTop": ops.MaxTopLogprobs, "kDrawSize": ops.DrawSize, "kDrawnSize": ops.DrawnSize,
 		}),
-		blocks: op.Rows.Max, threads: 1024,
+		blocks: op.Rows.Max, threads: threads,
 		args: []any{op.Rows.Live, op.Logits, op.Draws, op.Bias, op.Seen, op.Masks, op.Last, op.Out},
 	})
 }

@@ -44,6 +44,10 @@ func (t target) expertTileRows(tokens, typical int) int {
 }
 
 func (t target) denseWorkload(pr product, rows int) workload {
+	// With many tiles for each multiprocessor, the copy engine reads faster than loads do.
+	if t.hopper && pr.columnTiles(128) >= 4*t.multiprocessors {
+		rows = max(rows, 2*t.streamRows())
+	}
 	cut := func(tileRows int) workload {
 		return workload{tileRows: tileRows, mostTiles: ceilDiv(rows, tileRows), typicalTiles: ceilDiv(rows, tileRows)}
 	}

@@ -82,6 +82,11 @@ func copyOnAllCores(dst, src []byte) {
 	copies.Wait()
 }
 
+// Copy queues the driver's copy of one tensor to the start of another.
+func (b *Backend) Copy(dst, src ops.Tensor) error {
+	return b.explain(b.stream.Copy(dst.View(0, ops.U8, src.Size()).Addr, src.Addr, src.Size()))
+}
+
 // downloads has a few buffers for reads that return at once, and one for those that cannot.
 type downloads struct {
 	free  chan staging

@@ -21,9 +21,14 @@ type Config struct {
 	// Backends has one back end for each rank. The engine closes them, even if Start fails.
 	Backends []ops.Backend
 	// Transport gives the ranks their windows, as peer.Connect does. One rank needs none.
-	Transport func(backends []ops.Backend, windowSize int) ([]ep.Link, error)
+	Transport func([]ep.Member) ([]ep.Link, error)
 	// Timeout is the longest that a rank waits for another. The default is a minute.
 	Timeout time.Duration
+	// DomainSize is how many consecutive ranks share an NVLink domain. The default is all.
+	DomainSize int
+	// Exact keeps partial sums out of the exchange. On back ends that give a row the same bits in any batch, results are
+	// then the same for any number of ranks.
+	Exact bool
 
 	// MaxModelLen bounds a prompt and its output together. The default is the model's context, or as much
 	// of it as memory holds.
@@ -68,7 +73,7 @@ func (c *Config) setDefaults() error {
 	const most = 1 << 24 // keeps every index within an int32
 	for name, n := range map[string]int{
 		"--max-model-len": c.MaxModelLen, "--max-num-seqs": c.MaxNumSeqs, "--max-num-batched-tokens": c.MaxNumBatchedTokens,
-		"--max-queued": c.MaxQueued, "the cache's size in tokens": c.CacheTokens,
+		"--max-queued": c.MaxQueued, "--ep-domain-size": c.DomainSize, "the cache's size in tokens": c.CacheTokens,
 	} {
 		if n < 0 || n > most {
 			return fmt.Errorf("%s is %d, and must be from 0 to %d", name, n, most)

@@ -9,6 +9,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -115,6 +116,13 @@ func (e *Engine) Close() error {
 	return e.closeErr
 }
 
+// fail takes a rank's error. One that only echoes a peer's failure is dropped, since that peer reports the cause.
+func (e *Engine) fail(err error) {
+	if !errors.Is(err, ops.ErrPeerFailed) {
+		e.stop(fmt.Errorf("%w: %w", ErrClosed, err))
+	}
+}
+
 // stop ends the engine. The first cause stands: the ranks that it aborts fail too, which explains nothing.
 func (e *Engine) stop(cause error) {
 	e.mu.Lock()
@@ -125,6 +133,6 @@ func (e *Engine) stop(cause error) {
 	e.cause = cause
 	close(e.stopping)
 	for _, b := range e.backends {
-		b.Abort()
+		b.Abort(cause)
 	}
 }

@@ -103,7 +103,7 @@ func TestStalledRankIsNamed(t *testing.T) {
 		return nil
 	}}), 2, engine.Config{Timeout: 20 * time.Millisecond})
 	_, err := join(submit(t.Context(), t, e, long))
-	if wait, ok := errors.AsType[*ops.WaitError](err); !ok || wait.Peer != 1 || !errors.Is(err, ops.ErrTimeout) {
+	if wait, ok := errors.AsType[*ops.ExchangeError](err); !ok || wait.Peer != 1 || !errors.Is(err, ops.ErrTimeout) {
 		t.Errorf("the request ended with %v", err)
 	}
 }

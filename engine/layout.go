@@ -12,7 +12,7 @@ import (
 // layout holds the sizes that the leader and all ranks agree on.
 type layout struct {
 	model    *models.Model
-	exchange ep.Config // zero for a dense model
+	exchange ep.Config // zero if the ranks exchange nothing
 
 	context int   // the most tokens in a sequence
 	tokens  int   // the most that a rank takes in a step
@@ -45,12 +45,11 @@ func planLayout(c *Config, m *models.Model) (*layout, error) {
 		model: m, context: cmp.Or(c.MaxModelLen, m.MaxPositions), tokens: c.MaxNumBatchedTokens,
 		seats: (c.MaxNumSeqs + ranks - 1) / ranks, pages: make([]int, ranks),
 	}
-	if m.Experts > 0 {
-		placement, err := ep.Spread(m.Experts, ranks)
-		if err != nil {
+	if m.Experts > 0 && ranks > 1 {
+		var err error
+		if l.exchange, err = planExchange(c, m); err != nil {
 			return nil, err
 		}
-		l.exchange = ep.Config{Placement: placement, Hidden: m.Hidden, TopK: m.TopK, Capacity: l.tokens, Timeout: c.Timeout}
 	}
 
 	least := cmp.Or(c.MaxModelLen, min(l.context, cmp.Or(c.CacheTokens, leastContext)))
@@ -76,6 +75,26 @@ func planLayout(c *Config, m *models.Model) (*layout, error) {
 	return l, nil
 }
 
+func planExchange(c *Config, m *models.Model) (ep.Config, error) {
+	// A round gives each rank's experts enough rows to be bound by arithmetic; more would only take memory.
+	const lowLatencyRows, roundRowsOfAll, leastRoundRows = 256, 16384, 512
+	ranks := len(c.Backends)
+	placement, err := ep.Spread(m.Experts, ranks)
+	if err != nil {
+		return ep.Config{}, err
+	}
+	x := ep.Config{
+		Placement: placement, Hidden: m.Hidden, TopK: m.TopK, Domains: ep.DomainsOf(c.DomainSize, ranks), Exact: c.Exact, Timeout: c.Timeout,
+		LowLatencyRows: min(c.MaxNumBatchedTokens, lowLatencyRows),
+	}
+	if c.MaxNumBatchedTokens > lowLatencyRows {
+		x.RoundRows = min(c.MaxNumBatchedTokens, max(roundRowsOfAll>>bucket(ranks), leastRoundRows))
+	}
+	return x, x.Check()
+}
+
+func (l *layout) exchanges() bool { return l.exchange.Placement.Ranks() > 1 }
+
 // device is one memory and the ranks that share it.
 type device struct {
 	ops.Info
@@ -84,7 +103,10 @@ type device struct {
 }
 
 func (l *layout) devices(c *Config) []*device {
-	link, windowSize := ep.Link{}, l.windowSize()
+	link, windowSize := ep.Link{Config: l.exchange}, 0
+	if l.exchanges() {
+		windowSize = l.exchange.WindowSize()
+	}
 	for range c.Backends {
 		link.Windows = append(link.Windows, ops.Tensor{DType: ops.U8, Shape: []int{windowSize}})
 	}
@@ -104,13 +126,6 @@ func (l *layout) devices(c *Config) []*device {
 		d.fixed += plan.Size + int64(windowSize)
 	}
 	return devices
-}
-
-func (l *layout) windowSize() int {
-	if l.model.Experts == 0 {
-		return 0
-	}
-	return l.exchange.WindowSize()
 }
 
 func (l *layout) cacheBytes(d *device, pages int) int64 {

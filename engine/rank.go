@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"math/bits"
 
@@ -45,9 +46,11 @@ const outputHeader = 16
 
 // newRank allocates a rank's tensors.
 func newRank(a *ops.Arena, l *layout, link ep.Link) *rank {
-	var exchange *ep.Exchange
-	if l.model.Experts > 0 {
-		exchange = ep.NewExchange(a, l.exchange, link)
+	var exchange ep.Layer
+	if m := l.model; l.exchanges() {
+		exchange = ep.NewExchange(a, link)
+	} else if m.Experts > 0 {
+		exchange = ep.Alone(a, m.Experts, l.tokens, m.TopK, m.Hidden)
 	}
 	capacity := models.Capacity{Tokens: l.tokens, LogitRows: l.logitRows(), Positions: l.context, Pages: l.pages[link.Rank]}
 	return &rank{
@@ -61,7 +64,10 @@ func newRank(a *ops.Arena, l *layout, link ep.Link) *rank {
 // prepare loads the weights, random ones if there is no checkpoint, and records every program.
 // Kernels compile while the weights load.
 func (r *rank) prepare(ctx context.Context, checkpoint *weights.Checkpoint) error {
-	recordings := r.describe()
+	recordings, err := r.describe()
+	if err != nil {
+		return err
+	}
 	tasks, ctx := errgroup.WithContext(ctx)
 	if compiler, ok := r.backend.(ops.Compiler); ok {
 		var all []ops.Op
@@ -80,7 +86,6 @@ func (r *rank) prepare(ctx context.Context, checkpoint *weights.Checkpoint) erro
 		return err
 	}
 	for _, p := range recordings {
-		var err error
 		if p.Program, err = r.backend.Record(p.list...); err != nil {
 			return err
 		}
@@ -90,15 +95,15 @@ func (r *rank) prepare(ctx context.Context, checkpoint *weights.Checkpoint) erro
 }
 
 // describe lists the operations of every program.
-func (r *rank) describe() (all []*recording) {
+func (r *rank) describe() (all []*recording, err error) {
 	l := r.layout
 	forwardBlock := block{r.forwardBlock, make([]int32, r.forwardBlock.Len())}
 	forwarder := func(tokens int, chunks bool) *program[forwardInput] {
 		p := &program[forwardInput]{input: newForwardInput(forwardBlock, tokens, l.seats)}
-		p.list = r.shard.Forward(models.Step{
+		list, failed := r.shard.Forward(models.Step{
 			Batch: p.input.batch(chunks), Tokens: p.input.tokens.Tensor, Last: r.seats.last, Touched: r.output.View(0, ops.I32, 1),
 		})
-		all = append(all, &p.recording)
+		p.list, all, err = list, append(all, &p.recording), cmp.Or(err, failed)
 		return p
 	}
 	for i := range bucket(l.tokens) + 1 {
@@ -122,7 +127,7 @@ func (r *rank) describe() (all []*recording) {
 		})
 		r.samplers, all = append(r.samplers, p), append(all, &p.recording)
 	}
-	return all
+	return all, err
 }
 
 func (r *rank) forward(f forward) error {

@@ -26,7 +26,7 @@ func Start(ctx context.Context, c Config) (*Engine, error) {
 	}
 	lead := &leader{Engine: e, scheduler: newScheduler(l, c.MaxNumSeqs), onStep: c.OnStep}
 	for i, r := range ranks {
-		lead.workers = append(lead.workers, startWorker(i, r, func(err error) { e.stop(fmt.Errorf("%w: %w", ErrClosed, err)) }))
+		lead.workers = append(lead.workers, startWorker(i, r, e.fail))
 	}
 	go lead.run()
 	return e, nil
@@ -64,13 +64,13 @@ func load(ctx context.Context, c *Config) (*layout, []*rank, error) {
 
 // loadRanks returns when every rank is prepared. None may step sooner, since allocating can stall a shared GPU.
 func loadRanks(ctx context.Context, c *Config, l *layout, checkpoint *weights.Checkpoint) ([]*rank, error) {
-	links := make([]ep.Link, len(c.Backends))
-	for i := range links {
-		links[i].Rank = i
+	links, members := make([]ep.Link, len(c.Backends)), make([]ep.Member, len(c.Backends))
+	for i, b := range c.Backends {
+		links[i].Rank, members[i] = i, ep.Member{Backend: b, Config: l.exchange}
 	}
-	if size := l.windowSize(); size > 0 {
+	if l.exchanges() {
 		var err error
-		if links, err = c.Transport(c.Backends, size); err != nil {
+		if links, err = c.Transport(members); err != nil {
 			return nil, err
 		}
 	}

@@ -1,19 +1,27 @@
-// Package ep moves tokens to the ranks that hold their experts (dispatch), and the experts' outputs back
-// (combine).
+// Package ep moves tokens to the ranks that hold their experts (dispatch), and the experts' outputs back (combine).
 //
-// Every rank owns a window of memory that its peers write into. An exchange is a list of operations, so it
-// runs on any back end, and on a GPU it needs no help from the host:
+// Every rank owns a window of memory that its peers write into. An Exchange only describes work, as lists of
+// operations; a back end records them. So the same calls serve host memory and GPUs, and on a GPU an exchange is
+// part of a graph and needs nothing of the host.
 //
-//	dispatch: write each token into the windows of its experts' ranks; signal all; await all
-//	experts:  read the own window, and write each output straight into its token's window
-//	combine:  signal all; await all; add each token's outputs in the order of its choices
+//	h, _ := x.LowLatency(0, tokens)   // or a handle for each round of x.Throughput(tokens)
+//	h.SendDispatch()                  // write each token into the windows of its experts' ranks, and signal
+//	h.ReceiveDispatch()               // await every rank's signal
+//	...                               // the experts read h.Received(), and write their outputs where it says
+//	h.SendCombine()                   // signal
+//	h.ReceiveCombine(sum)             // await, and add up each token's outputs
 //
-// One buffer for each direction is enough, since the two phases alternate. A rank writes the next dispatch
-// only after every peer's combine signal, which says that the peer has read the last one; and the next outputs
-// only after the peer's dispatch signal, which follows its sum of the last ones.
+// All ranks run the same exchanges in the same order, even with no tokens, and each buffer's dispatch is followed by
+// its combine. That is all that keeps a writer from a reader: docs/expert-parallelism.md has the argument.
+//
+// A failure reaches the caller as an *ops.ExchangeError from the back end, and poisons the whole group.
 package ep
 
 import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/shunt/shunt/ops"
@@ -23,117 +31,95 @@ import (
 type Config struct {
 	Placement Placement
 	Hidden    int // a token's channels; a multiple of 8
-	TopK      int
-	Capacity  int           // the most tokens that one rank sends in an exchange
-	Timeout   time.Duration // the longest wait for a peer
+	TopK      int // up to ops.MaxTopK
+	Precision Precision
+
+	// LowLatencyRows is the most tokens that a rank sends in low-latency mode, and RoundRows the most in one round of
+	// throughput mode. A mode with 0 takes no memory, and cannot be used.
+	LowLatencyRows, RoundRows int
+
+	// Domains holds the size of each NVLink domain, whose ranks are consecutive. Empty stands for one domain.
+	Domains []int
+	// Exact has throughput mode return every expert's output, as low-latency mode does, in place of partial sums.
+	// Results are then the same bits in both modes, for any placement.
+	Exact bool
+	// Multiprocessors, unless 0, is how many of a GPU's throughput mode may use to move rows.
+	Multiprocessors int
+	// Timeout is the longest wait for a peer. A gateway waits half as long.
+	Timeout time.Duration
 }
 
-// Link is one rank's way to its group, as a transport supplies it. The zero Link serves a group of one.
-type Link struct {
-	Rank int
-	// Windows holds every rank's window, of Config.WindowSize zeroed bytes, as this rank addresses it.
-	Windows []ops.Tensor
-}
-
-// Tokens are the rows that a rank sends, with their routing.
-type Tokens struct {
-	Rows    ops.Count  // Max is at most the capacity, and the same on all ranks
-	Hidden  ops.Tensor // BF16 [capacity, hidden]
-	IDs     ops.Tensor // I32 [capacity, topK]: distinct experts, or ops.NoExpert
-	Weights ops.Tensor // F32 [capacity, topK]
-}
-
-// Received is the work of a rank's experts, in the form that ops.Experts takes.
-type Received struct {
-	Counts ops.Tensor   // I32 [ranks]: the tokens of each source
-	Hidden ops.Tensor   // BF16 [ranks, capacity, hidden]; a row is valid if one of its slots is
-	Slots  ops.Tensor   // I32 [ranks, capacity, topK]
-	Out    []ops.Tensor // for each source, BF16 [capacity, topK, hidden]: where the outputs go
-}
-
-// Exchange is one rank's side of a group. Its methods only describe work. Every rank must run the same
-// sequence of dispatches and combines, in strict alternation, even when it has no tokens.
-type Exchange struct {
-	config  Config
-	rank    int
-	windows []window
-
-	places  ops.Tensor
-	rounds  ops.Tensor // I32 [2]: for each phase
-	arrived ops.Tensor // I32 [2, ranks]: the counts of each phase's last Await
-}
-
-// NewExchange allocates a rank's state. A group of one exchanges nothing, and keeps only the outputs' buffer.
-func NewExchange(a *ops.Arena, c Config, link Link) *Exchange {
-	x := &Exchange{config: c, rank: link.Rank}
-	if x.alone() {
-		x.windows = []window{{outputs: a.New(ops.BF16, c.Capacity, c.TopK, c.Hidden)}}
-		return x
+// DomainsOf returns Config.Domains for domains of one size, the last of which may be smaller. A size of 0 gives one domain.
+func DomainsOf(size, ranks int) (sizes []int) {
+	for ; ranks > 0 && size > 0; ranks -= size {
+		sizes = append(sizes, min(ranks, size))
 	}
-	for _, memory := range link.Windows {
-		w, _ := c.layout(memory)
-		x.windows = append(x.windows, w)
-	}
-	places := c.Placement.places
-	x.places = a.New(ops.I32, len(places), 2)
-	a.Fill(x.places, ops.Bytes(places))
-	x.rounds = a.New(ops.I32, 2)
-	x.arrived = a.New(ops.I32, 2, x.Ranks())
-	return x
+	return sizes
 }
 
-// Ranks returns the size of the group.
-func (x *Exchange) Ranks() int { return x.config.Placement.Ranks() }
+// Precision is the form in which tokens are dispatched. Outputs always return as BF16.
+type Precision uint8
 
-// Held returns the experts of this rank, by slot.
-func (x *Exchange) Held() []int { return x.config.Placement.Held(x.rank) }
+// The precisions. FP8 is e4m3, with a scale for each 128 channels.
+const (
+	BF16 Precision = iota
+	FP8
+	FP8PowerOfTwo // scales are powers of two
+)
 
-func (x *Exchange) alone() bool { return x.Ranks() == 1 }
+func (p Precision) String() string {
+	return [...]string{"BF16", "FP8", "FP8 with powers of two", "unknown"}[min(p, 3)]
+}
 
-// Dispatch returns the operations that send tokens to their experts, and where this rank's share arrives.
-func (x *Exchange) Dispatch(t Tokens) ([]ops.Op, Received) {
-	c, own := x.config, x.windows[x.rank]
-	if x.alone() {
-		return nil, Received{
-			Counts: t.Rows.Live,
-			Hidden: t.Hidden.View(0, ops.BF16, 1, c.Capacity, c.Hidden),
-			Slots:  t.IDs.View(0, ops.I32, 1, c.Capacity, c.TopK),
-			Out:    []ops.Tensor{own.outputs},
+// The largest group, and the most received choices that an int32 can index with room to spare.
+const (
+	maxRanks   = 512
+	maxChoices = 1 << 28
+)
+
+// Check returns an error that names the first setting out of range.
+func (c Config) Check() error {
+	ranks, inDomains := c.Placement.Ranks(), 0
+	for _, size := range c.Domains {
+		inDomains += size
+	}
+	switch rows := max(c.LowLatencyRows, c.RoundRows); {
+	case ranks < 1 || ranks > maxRanks:
+		return fmt.Errorf("the placement has %d ranks, and must have from 1 to %d", ranks, maxRanks)
+	case c.Hidden < 8 || c.Hidden%8 != 0:
+		return fmt.Errorf("the hidden size is %d, and must be a positive multiple of 8", c.Hidden)
+	case c.TopK < 1 || c.TopK > ops.MaxTopK:
+		return fmt.Errorf("top-k is %d, and must be from 1 to %d", c.TopK, ops.MaxTopK)
+	case c.Precision > FP8PowerOfTwo:
+		return fmt.Errorf("precision %d is unknown", c.Precision)
+	case min(c.LowLatencyRows, c.RoundRows) < 0 || rows == 0 || rows > maxChoices/ranks/c.TopK:
+		return fmt.Errorf("the modes hold %d and %d rows, and one must hold from 1 to %d", c.LowLatencyRows, c.RoundRows, maxChoices/ranks/c.TopK)
+	case len(c.Domains) > 0 && (inDomains != ranks || slices.Min(c.Domains) < 1):
+		return fmt.Errorf("domains of %v ranks do not make up the group's %d", c.Domains, ranks)
+	case c.Multiprocessors < 0:
+		return fmt.Errorf("the budget of multiprocessors is %d, and must not be negative", c.Multiprocessors)
+	case c.Timeout <= 0:
+		return errors.New("the timeout must be positive: every wait has a deadline")
+	}
+	return nil
+}
+
+// Agree checks each rank's settings, and names the first on which two differ. A transport calls it before it gives
+// out links.
+func Agree(configs []Config) error {
+	if len(configs) == 0 {
+		return errors.New("a group needs at least one rank")
+	}
+	first := reflect.ValueOf(configs[0])
+	for rank, c := range configs {
+		for field, value := range reflect.ValueOf(c).Fields() {
+			if ours, theirs := fmt.Sprint(first.FieldByIndex(field.Index)), fmt.Sprint(value); ours != theirs {
+				return fmt.Errorf("ranks disagree on %s: rank 0 has %s, and rank %d has %s", field.Name, ours, rank, theirs)
+			}
 		}
 	}
-	scatter := ops.Scatter{Rows: t.Rows, In: t.Hidden, IDs: t.IDs, Places: x.places}
-	received := Received{Counts: x.counts(ops.PhaseDispatch), Hidden: own.tokens, Slots: own.slots}
-	for _, peer := range x.windows {
-		scatter.ToRows = append(scatter.ToRows, peer.tokens.At(x.rank))
-		scatter.ToSlots = append(scatter.ToSlots, peer.slots.At(x.rank))
-		received.Out = append(received.Out, peer.outputs)
+	if ranks := configs[0].Placement.Ranks(); ranks != len(configs) {
+		return fmt.Errorf("the placement has %d ranks, and the group %d", ranks, len(configs))
 	}
-	return append([]ops.Op{scatter}, x.meet(ops.PhaseDispatch, t.Rows.Live)...), received
-}
-
-// Combine returns the operations that wait for the outputs of the tokens last dispatched, and add their
-// weighted sum, times scale, to out: F32 [capacity, hidden].
-func (x *Exchange) Combine(t Tokens, scale float32, out ops.Tensor) []ops.Op {
-	sum := ops.Combine{Rows: t.Rows, In: x.windows[x.rank].outputs, IDs: t.IDs, Weights: t.Weights, Scale: scale, Out: out}
-	if x.alone() {
-		return []ops.Op{sum}
-	}
-	// Each rank echoes the counts that it received, so a rank's own count comes back to it, unless a wait
-	// has failed: then it is zero, and the sum reads nothing.
-	sum.Rows.Live = x.counts(ops.PhaseCombine).Slice(x.rank, x.rank+1)
-	return append(x.meet(ops.PhaseCombine, x.counts(ops.PhaseDispatch)), sum)
-}
-
-func (x *Exchange) counts(phase ops.Phase) ops.Tensor { return x.arrived.At(int(phase)) }
-
-// meet signals the end of a phase to all ranks, and waits for theirs.
-func (x *Exchange) meet(phase ops.Phase, counts ops.Tensor) []ops.Op {
-	round := x.rounds.Slice(int(phase), int(phase)+1)
-	signal := ops.Signal{Round: round, Counts: counts}
-	for _, peer := range x.windows {
-		signal.Flags = append(signal.Flags, peer.flags[phase].Slice(x.rank, x.rank+1))
-	}
-	return []ops.Op{signal, ops.Await{
-		Phase: phase, Round: round, Flags: x.windows[x.rank].flags[phase], Timeout: x.config.Timeout, Counts: x.counts(phase),
-	}}
+	return configs[0].Check()
 }

@@ -1,15 +1,40 @@
 package ep
 
 import (
+	"crypto/sha256"
 	"fmt"
-
-	"github.com/shunt/shunt/ops"
+	"slices"
 )
 
-// Placement says which rank holds each expert, and in which slot.
+// Placement says which expert each slot of each rank holds. An expert may have replicas on several ranks, which
+// share its tokens. It is immutable.
 type Placement struct {
-	places []ops.Place // by expert
-	held   [][]int     // by rank, then slot
+	held   [][]int  // by rank, then slot
+	copies [][]slot // by expert
+}
+
+type slot struct{ rank, index int }
+
+// NewPlacement takes each rank's experts, by slot. Every expert must be somewhere, and no rank may have one twice or
+// have none.
+func NewPlacement(experts int, held [][]int) (Placement, error) {
+	p := Placement{copies: make([][]slot, max(experts, 0))}
+	for rank, list := range held {
+		if len(list) == 0 {
+			return Placement{}, fmt.Errorf("rank %d holds no expert", rank)
+		}
+		for index, expert := range list {
+			if expert < 0 || expert >= experts || slices.Contains(list[:index], expert) {
+				return Placement{}, fmt.Errorf("rank %d holds expert %d, which it has already or is not one of the %d", rank, expert, experts)
+			}
+			p.copies[expert] = append(p.copies[expert], slot{rank, index})
+		}
+		p.held = append(p.held, slices.Clone(list))
+	}
+	if missing := slices.IndexFunc(p.copies, func(c []slot) bool { return len(c) == 0 }); missing >= 0 {
+		return Placement{}, fmt.Errorf("no rank holds expert %d", missing)
+	}
+	return p, nil
 }
 
 // Spread gives each rank a run of consecutive experts. Where the numbers do not divide, the first ranks hold
@@ -18,18 +43,33 @@ func Spread(experts, ranks int) (Placement, error) {
 	if ranks < 1 || ranks > experts {
 		return Placement{}, fmt.Errorf("cannot spread %d experts over %d ranks: each rank needs at least one", experts, ranks)
 	}
-	p := Placement{held: make([][]int, ranks)}
-	for rank := range ranks {
-		for slot := range (experts + ranks - 1 - rank) / ranks {
-			p.held[rank] = append(p.held[rank], len(p.places))
-			p.places = append(p.places, ops.Place{Rank: int32(rank), Slot: int32(slot)})
+	held, next := make([][]int, ranks), 0
+	for rank := range held {
+		for range (experts + ranks - 1 - rank) / ranks {
+			held[rank], next = append(held[rank], next), next+1
 		}
 	}
-	return p, nil
+	return NewPlacement(experts, held)
 }
 
 // Ranks returns the size of the group.
 func (p Placement) Ranks() int { return len(p.held) }
 
-// Held returns a rank's experts, by slot. The caller must not change them.
-func (p Placement) Held(rank int) []int { return p.held[rank] }
+// Experts returns the number of experts, not counting replicas.
+func (p Placement) Experts() int { return len(p.copies) }
+
+// Held returns a rank's experts, by slot.
+func (p Placement) Held(rank int) []int { return slices.Clone(p.held[rank]) }
+
+// String gives the sizes, and a digest that tells placements apart.
+func (p Placement) String() string {
+	digest := sha256.Sum256(fmt.Append(nil, p.held))
+	return fmt.Sprintf("%d experts on %d ranks (%x)", p.Experts(), p.Ranks(), digest[:8])
+}
+
+func (p Placement) mostSlots() (n int) {
+	for _, list := range p.held {
+		n = max(n, len(list))
+	}
+	return n
+}

@@ -6,38 +6,77 @@ import (
 	"github.com/shunt/shunt/ops"
 )
 
-// window is the memory that a rank's peers write into. Each element has one writer at a time.
-type window struct {
-	flags   [2]ops.Tensor // for each phase, U64 [ranks]
-	tokens  ops.Tensor    // BF16 [ranks, capacity, hidden], by source
-	slots   ops.Tensor    // I32 [ranks, capacity, topK]
-	outputs ops.Tensor    // BF16 [capacity, topK, hidden], for the owner's tokens
+// A window is three buffers: two for low-latency mode, and one for throughput mode. Its layout is the same on
+// every rank and back end.
+const (
+	lowLatencyBuffers = 2
+	throughputBuffer  = 2
+)
+
+// buffer is the memory that a rank's peers write into during one exchange. Each element has one writer at a time.
+// A token keeps its row number wherever it goes, so nobody needs to know another's counts before writing.
+type buffer struct {
+	flags ops.Tensor // U64: all those below
+
+	inbox      ops.Inbox  // [ranks, capacity, ...], by origin
+	dispatched ops.Tensor // U64 [ranks], by origin
+	outputs    ops.Tensor // BF16 [capacity, topK, hidden], for the owner's tokens
+	combined   ops.Tensor // U64 [ranks], by the owner's targets
+
+	// The same for a gateway, with a first axis for the origins that it serves.
+	transit     ops.Inbox
+	transited   ops.Tensor
+	relay       ops.Tensor
+	relayedFrom ops.Tensor // U64 [members * origins], by member of the domain and then origin
+}
+
+// shapeOf returns a buffer's capacity, and the topology by which its tokens travel.
+func (c Config) shapeOf(buffer int) (int, topology) {
+	if buffer == throughputBuffer {
+		return c.RoundRows, newTopology(c.Placement.Ranks(), c.Domains)
+	}
+	return c.LowLatencyRows, newTopology(c.Placement.Ranks(), nil)
 }
 
 // WindowSize returns the bytes of one rank's window. It does not depend on the number of experts.
 func (c Config) WindowSize() int {
-	if c.Placement.Ranks() == 1 {
-		return 0
-	}
-	_, size := c.layout(ops.Tensor{DType: ops.U8, Shape: []int{math.MaxInt}})
+	_, size := c.layout(unmapped)
 	return size
 }
 
-// layout divides memory into a window's parts, and returns how much of it they take.
-func (c Config) layout(memory ops.Tensor) (window, int) {
+// unmapped stands for a window that this rank cannot address. Its views tell their offsets.
+var unmapped = ops.Tensor{DType: ops.U8, Shape: []int{math.MaxInt}, Addr: 1}
+
+func offsetOf(view ops.Tensor) int { return int(view.Addr - unmapped.Addr) }
+
+// layout divides memory into buffers, and returns how much of it they take.
+func (c Config) layout(memory ops.Tensor) (buffers [3]buffer, size int) {
 	const align = 256
-	size := 0
 	next := func(dtype ops.DType, shape ...int) ops.Tensor {
 		part := memory.View(size, dtype, shape...)
 		size += (part.Size() + align - 1) / align * align
 		return part
 	}
-	ranks := c.Placement.Ranks()
-	w := window{
-		flags:   [2]ops.Tensor{next(ops.U64, ranks), next(ops.U64, ranks)},
-		tokens:  next(ops.BF16, ranks, c.Capacity, c.Hidden),
-		slots:   next(ops.I32, ranks, c.Capacity, c.TopK),
-		outputs: next(ops.BF16, c.Capacity, c.TopK, c.Hidden),
+	for i := range buffers {
+		capacity, t := c.shapeOf(i)
+		inbox := func(sources int) (b ops.Inbox) {
+			if c.Precision == BF16 {
+				b.Rows = next(ops.BF16, sources, capacity, c.Hidden)
+			} else {
+				b.Rows, b.Scales = next(ops.U8, sources, capacity, c.Hidden), next(ops.F32, sources, capacity, ops.ScaleBlocks(c.Hidden))
+			}
+			b.IDs, b.Weights = next(ops.I32, sources, capacity, c.TopK), next(ops.F32, sources, capacity, c.TopK)
+			return b
+		}
+		seats, members := t.extremes()
+		ranks := len(t)
+		flags := next(ops.U64, 2*ranks+seats+members*seats)
+		buffers[i] = buffer{
+			flags: flags, dispatched: flags.Slice(0, ranks), combined: flags.Slice(ranks, 2*ranks),
+			transited: flags.Slice(2*ranks, 2*ranks+seats), relayedFrom: flags.Slice(2*ranks+seats, flags.Len()),
+			inbox: inbox(ranks), outputs: next(ops.BF16, capacity, c.TopK, c.Hidden),
+			transit: inbox(seats), relay: next(ops.BF16, seats, capacity, c.TopK, c.Hidden),
+		}
 	}
-	return w, size
+	return buffers, size
 }

@@ -54,11 +54,7 @@ func load(t *testing.T, family string, b ops.Backend) *fixture {
 		t.Errorf("unused tensors: %v", unused)
 	}
 	a := &ops.Arena{Backend: b}
-	var exchange *ep.Exchange
-	if m.Experts > 0 {
-		config := ep.Config{Placement: must(ep.Spread(m.Experts, 1)), Hidden: m.Hidden, TopK: m.TopK, Capacity: n}
-		exchange = ep.NewExchange(a, config, ep.Link{})
-	}
+	exchange := ep.Alone(a, m.Experts, n, m.TopK, m.Hidden)
 	f.shard = m.NewShard(a, Capacity{Tokens: n, LogitRows: n, Positions: n, Pages: n/ops.PageSize + 1}, exchange)
 	if err := f.shard.Load(t.Context(), b, checkpoint); err != nil || a.Err != nil {
 		t.Fatal(err, a.Err)
@@ -82,7 +78,7 @@ func (f *fixture) run(start, end int) []float32 {
 		Tokens: count(n), Decodes: count(1 / n), Chunks: count(1 - 1/n), Positions: series(start, n), CacheSlots: series(start, n),
 		Starts: upload(0, int32(n)), PageStarts: upload(0), Pages: series(0, end/ops.PageSize+1),
 	}
-	forward := f.shard.Forward(Step{Batch: batch, Tokens: upload(f.tokens[start:end]...), Last: upload(0), Touched: upload(0)})
+	forward := must(f.shard.Forward(Step{Batch: batch, Tokens: upload(f.tokens[start:end]...), Last: upload(0), Touched: upload(0)}))
 	head, logits := f.shard.Logits(batch.Tokens, series(0, n))
 	if err := ops.Run(f.backend, slices.Concat(forward, head)...); err != nil {
 		panic(err)

@@ -1,6 +1,8 @@
 package models
 
 import (
+	"cmp"
+
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ops"
 )
@@ -67,13 +69,12 @@ func (b sparseMLP) record(p *pass) {
 	p.project(b.router, p.normed, ops.Store, p.scores)
 	p.add(ops.Route{Rows: tokens.Rows, Logits: p.scores, Normalize: b.normalize, IDs: tokens.IDs, Weights: tokens.Weights})
 
-	dispatch, received := p.exchange.Dispatch(tokens)
-	p.add(dispatch...)
-	p.add(ops.Experts{
-		Counts: received.Counts, MaxRows: tokens.Rows.Max, Total: p.model.Experts,
-		In: received.Hidden, Slots: received.Slots,
-		GateUp: p.tensors[b.gateUp], Down: p.tensors[b.down],
-		Scratch: p.expertScratch, Out: received.Out, Touched: p.Touched,
-	})
-	p.add(p.exchange.Combine(tokens, p.model.residualScale, p.residual)...)
+	list, err := p.exchange.Apply(tokens, func(r ep.Received) []ops.Op {
+		return []ops.Op{ops.Experts{
+			Counts: r.Counts, MaxRows: r.MaxRows, Total: p.model.Experts, In: r.Rows, Slots: r.IDs,
+			GateUp: p.tensors[b.gateUp], Down: p.tensors[b.down], Scratch: p.expertScratch, Out: r.Out, Touched: p.Touched,
+		}}
+	}, ep.Sum{Scale: p.model.residualScale, Out: p.residual})
+	p.add(list...)
+	p.err = cmp.Or(p.err, err)
 }

@@ -7,7 +7,7 @@ import (
 
 // Capacity is what a shard has room for.
 type Capacity struct {
-	Tokens    int // in one step; the exchange's capacity
+	Tokens    int // in one step
 	LogitRows int // in one step
 	Positions int // in one sequence
 	Pages     int // of the cache
@@ -16,7 +16,7 @@ type Capacity struct {
 // Shard is one rank's part of a model: its own experts, all other weights, a cache, and the buffers of a step.
 type Shard struct {
 	model    *Model
-	exchange *ep.Exchange
+	exchange ep.Layer
 	tensors  map[*weight]ops.Tensor // an absent weight gives the absent tensor
 	caches   []cache
 	rotary   ops.Tensor
@@ -32,7 +32,7 @@ type Shard struct {
 type cache struct{ keys, values ops.Tensor }
 
 // NewShard allocates a shard; Load or Randomize fills it. A dense model takes a nil exchange.
-func (m *Model) NewShard(a *ops.Arena, c Capacity, exchange *ep.Exchange) *Shard {
+func (m *Model) NewShard(a *ops.Arena, c Capacity, exchange ep.Layer) *Shard {
 	s := &Shard{
 		model: m, exchange: exchange, tensors: make(map[*weight]ops.Tensor, len(m.weights)),
 		rotary:   a.New(ops.F32, c.Positions, m.HeadDim),
@@ -49,7 +49,7 @@ func (m *Model) NewShard(a *ops.Arena, c Capacity, exchange *ep.Exchange) *Shard
 	}
 	slots := len(s.held())
 	if exchange != nil {
-		s.expertScratch = a.New(ops.BF16, exchange.Ranks()*c.Tokens*min(m.TopK, slots), m.ExpertWidth)
+		s.expertScratch = a.New(ops.BF16, exchange.MostReceived()*min(m.TopK, slots), m.ExpertWidth)
 	}
 	for _, w := range m.weights {
 		s.tensors[w] = w.allocate(a, slots)
@@ -80,7 +80,7 @@ type Step struct {
 }
 
 // Forward returns the operations that take a step's tokens through every layer.
-func (s *Shard) Forward(step Step) []ops.Op {
+func (s *Shard) Forward(step Step) ([]ops.Op, error) {
 	m, p := s.model, &pass{Shard: s, Step: step}
 	p.add(ops.Embed{
 		Rows: step.Batch.Tokens, Tokens: step.Tokens, Last: step.Last,
@@ -93,7 +93,7 @@ func (s *Shard) Forward(step Step) []ops.Op {
 		p.normalize(l.mlpNorm)
 		l.mlp.record(p)
 	}
-	return p.list
+	return p.list, p.err
 }
 
 // Logits returns the operations that score the vocabulary after some tokens of the last forward pass, and
@@ -112,6 +112,7 @@ type pass struct {
 	Step
 	cache cache // of the current layer
 	list  []ops.Op
+	err   error
 }
 
 func (p *pass) add(list ...ops.Op) { p.list = append(p.list, list...) }

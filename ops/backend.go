@@ -27,8 +27,8 @@ type Backend interface {
 	// which can stall every rank on the device, so record all programs before ranks start to exchange.
 	Record(ops ...Op) (Program, error)
 
-	// Abort makes every Await fail, now and from now on.
-	Abort()
+	// Abort makes every Await fail with the cause, now and from now on. The first cause stands.
+	Abort(cause error)
 
 	// Close waits for queued work, then frees all tensors and programs.
 	Close() error

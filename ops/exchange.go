@@ -1,76 +1,117 @@
 package ops
 
-import (
-	"errors"
-	"fmt"
-	"time"
-)
+// The operations that move rows between ranks. Each has a field Multiprocessors: if it is not 0, a GPU gives the
+// operation no more than that many.
 
-// Place is where an expert lives.
-type Place struct{ Rank, Slot int32 }
+// Place is where a copy of an expert is found.
+type Place struct {
+	To     int32 // an index of Scatter.To
+	ID     int32 // what the receiver knows it by
+	Copies int32 // of this expert; the entries after them are unused
+}
 
-// Scatter writes tokens into the windows of the ranks that hold their experts. For each rank r,
-// ToSlots[r][t, k] becomes the slot of choice k if that expert is on r, and NoExpert if not;
-// ToRows[r][t] becomes In[t] if any choice is. An id outside Places goes nowhere.
+// Inbox is rows with their routing, as they lie in a window.
+type Inbox struct {
+	Rows    Tensor // BF16 [capacity, hidden], or U8 for FP8
+	Scales  Tensor // with FP8: F32 [capacity, ScaleBlocks(hidden)]
+	IDs     Tensor // I32 [capacity, topK]
+	Weights Tensor // F32 [capacity, topK]
+}
+
+// At returns entry i of an Inbox whose tensors have one more axis.
+func (b Inbox) At(i int) Inbox { return b.Map(func(t Tensor) Tensor { return t.At(i) }) }
+
+// Map returns the Inbox with each tensor that is present replaced.
+func (b Inbox) Map(f func(Tensor) Tensor) Inbox {
+	for _, t := range []*Tensor{&b.Rows, &b.Scales, &b.IDs, &b.Weights} {
+		if t.Present() {
+			*t = f(*t)
+		}
+	}
+	return b
+}
+
+// Scatter writes each row, once, to every inbox that one of its choices leads to. Choice k of row t leads to
+// Places[id, (Rank + Skip + t) % Copies]. In that inbox, IDs[t, k] becomes the place's ID, and in all others NoExpert.
+// Every inbox gets the weights. BF16 rows are cast, as by ToFP8, if the inboxes are FP8.
+//
+// An id that is out of range, or that its row repeats, goes nowhere and fails the rank with ErrBadExpert.
 type Scatter struct {
+	// Rows.Live counts Skip rows that come before In's first. Of the rest, Rows.Max at most are sent.
+	Rows Count
+	Skip int
+	In   Inbox
+	Rank int
+
+	Places     Tensor // I32 [ids, copies, 3]: a Place for each
+	To         []Inbox
+	PowerOfTwo bool // rounds the scales of a cast up
+
+	Sent   Tensor // I32 [1], optional: gets the number of rows sent
+	Firsts Tensor // I32 [capacity, topK], optional: gets 0 for a row's first choice of each inbox, and NoExpert for the others
+	Load   Tensor // U64 [ids], optional: grows by the times that each is chosen
+
+	Multiprocessors int
+}
+
+// Return writes the outputs of choices to the ranks that await them. For each source s, token t < Counts[s] and
+// choice k that is not NoExpert, the output y is In[s, t, k] or, if Indexed, In[Choices[s, t, k]].
+//
+// Without Sum, Out[s][t, k] = y. With it, the outputs of a token, times their Weights if there are any, are added
+// in float32 in the order of k, and go to the Out[s][t, k] of the first.
+type Return struct {
+	Counts  Tensor // I32 [sources]
+	MaxRows int    // no entry of Counts is larger
+
+	In      Tensor // BF16 [..., hidden]
+	Choices Tensor // I32 [sources, capacity, topK]
+	Weights Tensor // F32 [sources, capacity, topK]
+	Indexed bool
+	Sum     bool
+	Out     []Tensor // for each source, BF16 [capacity, topK, hidden]
+
+	Multiprocessors int
+}
+
+// Sort gives each received choice a row, such that a slot's rows are consecutive, begin at a multiple of
+// Alignment, and are ordered by source and token.
+type Sort struct {
+	Counts    Tensor // I32 [sources]
+	MaxRows   int    // no entry of Counts is larger
+	Slots     Tensor // I32 [sources, capacity, topK]
+	Alignment int
+
+	Sizes     Tensor // I32 [slots]: each slot's rows
+	Starts    Tensor // I32 [slots+1]: its first row; the last entry is the aligned end
+	Positions Tensor // I32 [sources, capacity, topK]: each choice's row, or NoExpert
+	Origins   Tensor // I32 [rows]: each row's token, as source * capacity + t; those between slots are untouched
+}
+
+// Pack copies received rows to their sorted places: Out[Positions[s, t, k]] = In[s, t].
+type Pack struct {
+	Counts    Tensor // I32 [sources]
+	MaxRows   int    // no entry of Counts is larger
+	Positions Tensor // as Sort gives them
+	In        Tensor // [sources, capacity, width], of any type; a row is a multiple of 4 bytes
+	Out       Tensor // [rows, width]
+
+	Multiprocessors int
+}
+
+// Layout counts where rows would go. Places and Rank are as in Scatter, with To a rank. Ids out of range count nowhere.
+type Layout struct {
 	Rows    Count
-	In      Tensor   // BF16 [rows, hidden]
-	IDs     Tensor   // I32 [rows, topK]
-	Places  Tensor   // I32 [experts, 2]: a Place for each
-	ToRows  []Tensor // for each rank, BF16 [capacity, hidden]
-	ToSlots []Tensor // for each rank, I32 [capacity, topK]
+	IDs     Tensor // I32 [rows, topK]
+	Rank    int
+	Places  Tensor
+	Domains Tensor // I32 [ranks]: each rank's
+
+	// Each is I32, and gets the rows that have a choice there.
+	PerExpert, PerRank, PerDomain Tensor
 }
-
-// Signal tells every rank that what earlier operations wrote to its window is complete. It adds one to
-// Round, then stores Round<<32 | count in each flag with release ordering. After a failed Await it does
-// nothing, so that no peer takes a broken rank's rows for good ones.
-type Signal struct {
-	Round  Tensor   // I32 [1]
-	Counts Tensor   // I32 [ranks], or [1] to tell all the same
-	Flags  []Tensor // for each rank, U64 [1] in its window
-}
-
-// Await waits until every flag shows Round, with acquire ordering, and copies the flags' counts out.
-// If the timeout passes or the back end is aborted, it fails with a *WaitError and makes all counts zero,
-// so that nothing reads rows that have not arrived. Every later Await then fails at once.
-type Await struct {
-	Phase   Phase
-	Round   Tensor // I32 [1]: that of this rank's own Signal
-	Flags   Tensor // U64 [ranks], in this rank's window
-	Timeout time.Duration
-	Counts  Tensor // I32 [ranks]
-}
-
-// Phase is one half of an exchange.
-type Phase uint8
-
-// The phases.
-const (
-	PhaseDispatch Phase = iota
-	PhaseCombine
-)
-
-func (p Phase) String() string { return [...]string{"dispatch", "combine"}[p] }
-
-// The causes of a WaitError.
-var (
-	ErrTimeout = errors.New("no signal before the deadline")
-	ErrAborted = errors.New("aborted")
-)
-
-// WaitError reports a failed Await.
-type WaitError struct {
-	Peer  int // a rank whose signal had not come
-	Phase Phase
-	Cause error
-}
-
-func (e *WaitError) Error() string {
-	return fmt.Sprintf("waiting for rank %d's %v: %v", e.Peer, e.Phase, e.Cause)
-}
-
-func (e *WaitError) Unwrap() error { return e.Cause }
 
 func (Scatter) op() {}
-func (Signal) op()  {}
-func (Await) op()   {}
+func (Return) op()  {}
+func (Sort) op()    {}
+func (Pack) op()    {}
+func (Layout) op()  {}

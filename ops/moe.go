@@ -40,14 +40,18 @@ type Experts struct {
 }
 
 // Combine adds the experts' outputs to the residual stream: Out[t] += Scale * Σₖ Weights[t, k] * In[t, k].
-// It sums in float32 in the order of k, and skips choices whose id is NoExpert.
+// It sums in float32 in the order of k, and skips choices whose id is NoExpert. If Out is BF16, what it held
+// is replaced, and Addend[t], if present, is added in its stead.
 type Combine struct {
 	Rows    Count
 	In      Tensor // BF16 [rows, topK, hidden]
 	IDs     Tensor // I32 [rows, topK]
 	Weights Tensor // F32 [rows, topK]
 	Scale   float32
-	Out     Tensor // F32 [rows, hidden]
+	Out     Tensor // F32 or BF16 [rows, hidden]
+	Addend  Tensor // BF16 [rows, hidden]
+
+	Multiprocessors int // as in Scatter
 }
 
 func (Route) op()   {}

@@ -93,6 +93,9 @@ func (t Tensor) String() string { return fmt.Sprintf("%v%v", t.DType, t.Shape) }
 // Elems returns bytes, such as a host tensor's, as elements of a type that holds no pointer.
 func Elems[T any](b []byte) []T {
 	var elem T
+	if len(b) < int(unsafe.Sizeof(elem)) {
+		return nil
+	}
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/int(unsafe.Sizeof(elem)))
 }
 

@@ -91,6 +91,10 @@ struct Octet {
     reinterpret_cast<float4*>(p)[0] = {at[0], at[1], at[2], at[3]};
     reinterpret_cast<float4*>(p)[1] = {at[4], at[5], at[6], at[7]};
   }
+  DEVICE void add(float weight, const Octet& other) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) at[i] = fmaf(weight, other.at[i], at[i]);
+  }
   DEVICE float squares() const {
     float sum = 0;
 #pragma unroll

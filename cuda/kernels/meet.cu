@@ -1,34 +1,26 @@
-// ops.Signal, ops.Await, or one and then the other. One block runs it, with a thread for each rank.
+// ops.Signal, ops.Await, or one and then the other. One block runs it, with a thread for each flag.
 //
 // It never lets the next kernel start early: that would hold multiprocessors which a peer on the same card needs.
 //
-// Constants: kRanks; kSignal; kAwait; kOneCount, if all ranks are told the same count.
-#include "base.cuh"
+// Constants: kSignals and kAwaits, the numbers of flags; kCounts, of the signal.
+#include "health.cuh"
 
-enum { kTimedOut = 1, kAborted };
-
-// In host memory, so that the host reads and writes it without waiting for the queue.
-struct Mailbox {
-  int abort;
-  int cause, peer, phase; // of the first failed wait
-};
-
-// In device memory, where it is cheap to check.
-struct Health {
-  int abort, failed;
-};
+constexpr u64 kPoison = ~0xffffull;
 
 struct Signal {
   u32* round;
   const u32* counts;
+  u64 poison;
 };
 
 struct Await {
   const u32* round;
   const u64* flags;
   u32* counts;
+  u64* waited;
+  const volatile u64* watch;
   u64 nanoseconds;
-  int phase;
+  int phase, watched;
 };
 
 DEVICE u64 now() {
@@ -37,46 +29,45 @@ DEVICE u64 now() {
   return t;
 }
 
-// Returns 0 once the flag shows the round, or why it gave up.
-DEVICE int poll(const u64* address, u32 round, u64 nanoseconds, const volatile Mailbox* mailbox, u64& flag) {
-  constexpr u64 kPatience = 200'000; // reading the mailbox crosses PCIe, so a short wait does not
-  for (const u64 start = now();;) {
-    asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(flag) : "l"(address) : "memory");
-    if (flag >> 32 == round) return 0;
-    const u64 waited = now() - start;
-    if (waited > kPatience && mailbox->abort) return kAborted;
-    if (waited > nanoseconds) return kTimedOut;
-  }
-}
-
-KERNEL void meet(Signal signal, const __grid_constant__ Array<u64*, kRanks> flags, Await await, Health* health,
-                 volatile Mailbox* mailbox) {
-  __shared__ int firstMissing;
-  const int rank = threadIdx.x;
-  if (rank == 0) firstMissing = kRanks;
+KERNEL void meet(Signal signal, const __grid_constant__ Array<u64*, kSignals ? kSignals : 1> flags, Await await,
+                 const __grid_constant__ Array<int, kAwaits ? kAwaits : 1> peers, Health health) {
+  constexpr int kFine = 0x7fffffff;
+  __shared__ int worst; // a cause, then a rank
+  const int i = threadIdx.x;
+  if (i == 0) worst = kFine;
   awaitPrevious();
-  const Health before = *health;
-  const u32 round = kSignal ? *signal.round + 1 : *await.round;
-  const u32 count = kSignal ? signal.counts[kOneCount ? 0 : rank] : 0;
+  const Health::State before = *health.state;
+  const u32 round = kSignals ? *signal.round + 1 : *await.round;
+  const u32 count = i < kSignals ? signal.counts[i % kCounts] : 0;
   __syncthreads();
 
-  if (kSignal && !before.failed) {
-    if (rank == 0) *signal.round = round;
-    asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(flags.at[rank]), "l"(u64(round) << 32 | count) : "memory");
+  if (i < kSignals) {
+    if (i == 0) *signal.round = round;
+    const u64 flag = before.failed ? signal.poison : u64(round) << 32 | count;
+    asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(flags.at[i]), "l"(flag) : "memory");
   }
-  if (!kAwait) return;
+  if (kAwaits == 0) return;
+  __syncthreads(); // no thread spins while another of its warp has yet to signal
 
-  u64 flag = 0;
-  int cause = kAborted;
-  if (!before.failed && !before.abort) cause = poll(await.flags + rank, round, await.nanoseconds, mailbox, flag);
-  if (cause) atomicMin(&firstMissing, rank);
-  __syncthreads();
-  await.counts[rank] = firstMissing < kRanks ? 0 : u32(flag);
-  if (rank == firstMissing && !before.failed) {
-    health->failed = 1;
-    mailbox->peer = rank;
-    mailbox->phase = await.phase;
-    __threadfence_system();
-    mailbox->cause = cause;
+  constexpr u64 kPatience = 200'000; // a shorter wait looks only at its flags; reading the mailbox crosses PCIe
+  const auto blame = [&](Cause cause, int rank) { atomicMin(&worst, cause << 16 | rank); };
+  if (i == 0 && (before.failed || before.abort)) blame(kAborted, peers.at[0]);
+  u64 flag = 0, waited = 0;
+  for (const u64 start = now(); i < kAwaits && *const_cast<volatile int*>(&worst) == kFine; waited = now() - start) {
+    asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(flag) : "l"(await.flags + i) : "memory");
+    if (flag >= kPoison) blame(kPeerFailed, peers.at[i]);
+    else if (flag >> 32 == round) break;
+    if (waited > await.nanoseconds) blame(kTimedOut, peers.at[i]);
+    if (waited < kPatience) continue;
+    if (health.mailbox->abort) blame(kAborted, peers.at[i]);
+    for (int j = 0; j < await.watched; j++) {
+      if (const u64 other = await.watch[j]; other >= kPoison) blame(kPeerFailed, other - kPoison);
+    }
   }
+  __syncthreads();
+
+  if (i >= kAwaits) return;
+  await.counts[i] = worst == kFine ? u32(flag) : 0;
+  if (await.waited) atomicAdd(await.waited + peers.at[i], waited);
+  if (worst != kFine && i == 0) health.fail(worst >> 16, worst & 0xffff, await.phase);
 }

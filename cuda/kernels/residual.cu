@@ -1,6 +1,7 @@
-// ops.Combine, ops.Norm, or one and then the other in a single pass over the residual stream. A block takes a row.
+// ops.Combine, ops.Norm, or one and then the other in a single pass over the residual stream. A block takes a row at a time.
 //
-// Constants: kHidden; kThreads; kTopK, or 0 for no combine; kNorm; kPick.
+// Constants: kHidden; kThreads; kTopK, or 0 for no combine; kStore and kAddend, for a BF16 result; kEager, to read the
+// rows of absent experts too, which spares waiting for the ids; kNorm; kPick.
 #include "base.cuh"
 
 constexpr int kOctets = ceilDiv(kHidden, 8 * kThreads); // of each thread
@@ -9,21 +10,29 @@ struct Combine {
   const bf16* in;       // [rows, kTopK, kHidden]
   const int* ids;       // [rows, kTopK]
   const float* weights; // [rows, kTopK]
+  const bf16* addend;   // [rows, kHidden]
   float scale;
 
-  // All loads go out before the ids are known; the rows of absent experts are read, and dropped.
-  DEVICE void addTo(Octet& x, int row, int k) const {
+  DEVICE void addTo(Octet& x, int row, int channel) const {
+    constexpr int kBatch = kThreads > 512 ? 4 : 8;
     Octet sum = {};
-#pragma unroll 8
-    for (int choice = row * kTopK; choice < (row + 1) * kTopK; choice++) {
-      const Octet y = Octet::load(in + u64(choice) * kHidden + k);
-      const float weight = weights[choice];
-      const bool chosen = ids[choice] != kNoExpert;
+#pragma unroll 1
+    for (int first = 0; first < kTopK; first += kBatch) {
+      bool chosen[kBatch];
+      float weight[kBatch];
+      uint4 outputs[kBatch];
+      const auto choice = [&](int i) { return row * kTopK + min(first + i, kTopK - 1); };
 #pragma unroll
-      for (int i = 0; i < 8; i++) sum.at[i] = chosen ? fmaf(weight, y.at[i], sum.at[i]) : sum.at[i];
+      for (int i = 0; i < kBatch; i++) {
+        chosen[i] = (ids[choice(i)] != kNoExpert) & (first + i < kTopK);
+        weight[i] = weights[choice(i)];
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; i++) outputs[i] = loadOnce(in + u64(choice(i)) * kHidden + channel, kEager || chosen[i]);
+#pragma unroll
+      for (int i = 0; i < kBatch; i++) sum.add(chosen[i] ? weight[i] : 0, Octet::of(chosen[i] ? outputs[i] : uint4{}));
     }
-#pragma unroll
-    for (int i = 0; i < 8; i++) x.at[i] = fmaf(scale, sum.at[i], x.at[i]);
+    x.add(scale, sum);
   }
 };
 
@@ -34,9 +43,9 @@ struct Norm {
   float eps;
 };
 
-KERNEL void __launch_bounds__(kThreads) residual(const int* rows, float* stream, Combine combine, Norm norm) {
-  const int row = blockIdx.x;
-  if (row >= *rows) return followPrevious();
+// stream: [any, kHidden], f32 unless kStore
+KERNEL void __launch_bounds__(kThreads, 1) residual(const int* rows, void* stream, Combine combine, Norm norm) {
+  const int live = *rows;
   const auto channel = [](int j) { return 8 * int(threadIdx.x + j * kThreads); };
   Octet x[kOctets], weight[kOctets];
 #pragma unroll
@@ -45,26 +54,29 @@ KERNEL void __launch_bounds__(kThreads) residual(const int* rows, float* stream,
   }
   followPrevious();
 
-  stream += u64(kPick ? norm.pick[row] : row) * kHidden;
-  float squares = 0;
+  for (int row = blockIdx.x; row < live; row += gridDim.x) {
+    float squares = 0;
 #pragma unroll
-  for (int j = 0; j < kOctets; j++) {
-    if (channel(j) >= kHidden) continue;
-    x[j] = Octet::load(stream + channel(j));
-    if (kTopK > 0) {
-      combine.addTo(x[j], row, channel(j));
-      x[j].store(stream + channel(j));
+    for (int j = 0; j < kOctets; j++) {
+      if (channel(j) >= kHidden) continue;
+      const u64 at = u64(kPick ? norm.pick[row] : row) * kHidden + channel(j);
+      x[j] = !kStore ? Octet::load(static_cast<float*>(stream) + at) : kAddend ? Octet::load(combine.addend + at) : Octet{};
+      if constexpr (kTopK > 0) {
+        combine.addTo(x[j], row, channel(j));
+        if (kStore) x[j].store(static_cast<bf16*>(stream) + at);
+        else x[j].store(static_cast<float*>(stream) + at);
+      }
+      squares += x[j].squares();
     }
-    squares += x[j].squares();
-  }
-  if (!kNorm) return;
+    if (!kNorm) continue;
 
-  const float scale = rsqrtf(reduceBlock(squares, Sum()) / kHidden + norm.eps);
+    const float scale = rsqrtf(reduceBlock(squares, Sum()) / kHidden + norm.eps);
 #pragma unroll
-  for (int j = 0; j < kOctets; j++) {
-    if (channel(j) >= kHidden) continue;
+    for (int j = 0; j < kOctets; j++) {
+      if (channel(j) >= kHidden) continue;
 #pragma unroll
-    for (int i = 0; i < 8; i++) x[j].at[i] = x[j].at[i] * scale * weight[j].at[i];
-    x[j].store(norm.out + u64(row) * kHidden + channel(j));
+      for (int i = 0; i < 8; i++) x[j].at[i] = x[j].at[i] * scale * weight[j].at[i];
+      x[j].store(norm.out + u64(row) * kHidden + channel(j));
+    }
   }
 }

@@ -1,9 +1,9 @@
 // ops.Sample, with a block for each row. Every step is a pass over the row, which stays in the L2 cache.
 //
-// Constants: kVocab; kMaxTop; kDrawSize and kDrawnSize, to hold the structs below to Go's.
+// Constants: kThreads; kVocab; kMaxTop; kDrawSize and kDrawnSize, to hold the structs below to Go's.
 #include "base.cuh"
 
-constexpr int kThreads = 1024, kBroken = -1;
+constexpr int kBroken = -1;
 
 struct Draw {
   u64 key;
@@ -50,7 +50,7 @@ struct Row {
 #pragma unroll
       for (int i = 0; i < n; i++) {
         if (times[i] == 0) continue;
-        x[i] = x[i] > 0 ? x[i] / repetition : x[i] * repetition;
+        x[i] = x[i] > 0 ? __fdividef(x[i], repetition) : x[i] * repetition;
         if (times[i] > 1) x[i] -= presence + times[i] / 2 * frequency;
       }
     }
@@ -63,7 +63,7 @@ struct Row {
   }
 
   // Visits this thread's share: the tokens that equal its number, modulo kThreads.
-  template <int kBatch = 4, class Visit> DEVICE void forEach(Visit visit) const {
+  template <int kBatch = 8, class Visit> DEVICE void forEach(Visit visit) const {
 #pragma unroll 1
     for (int first = threadIdx.x; first < kVocab; first += kBatch * kThreads) {
       float x[kBatch];
@@ -146,17 +146,19 @@ DEVICE float gumbel(u32 bits) {
 
 // Returns the winner among the values from lowest up. `best` is the row's likeliest token.
 DEVICE int race(const Row& row, u64 key, float lowest, u64 best, float coldness) {
-  int winner = tokenOf(best);
-  float record = gumbel(hash(key, winner) >> 32);
+  __shared__ u32 record; // the best total so far, as ordered gives it; it only spares work on tokens that cannot win
+  u64 winner = rankOf(gumbel(hash(key, tokenOf(best)) >> 32), tokenOf(best));
+  if (threadIdx.x == 0) record = winner >> 32;
+  __syncthreads();
   row.forEach([&](float x, int token) {
-    const float score = (x - valueOf(best)) * coldness;
-    if (x < lowest || score + 23 < record) return;
-    // Leading zeros bound the noise, which spares most tokens the logarithms.
+    const float score = (x - valueOf(best)) * coldness, toBeat = unordered(*const_cast<volatile u32*>(&record));
+    if (x < lowest || score + 23 < toBeat) return;
     const u32 bits = hash(key, token) >> 32;
-    if (score + 0.7f * (__clz(bits) + 1) < record) return;
-    if (const float total = score + gumbel(bits); total > record) record = total, winner = token;
+    if (score + 0.7f * (__clz(bits) + 1) < toBeat) return; // leading zeros bound the noise
+    winner = max(winner, rankOf(score + gumbel(bits), token));
+    atomicMax(&record, u32(winner >> 32));
   });
-  return tokenOf(reduceBlock(rankOf(record, winner), Max()));
+  return tokenOf(reduceBlock(winner, Max()));
 }
 
 // Top-p needs no sort. If the winner of a race lies outside the nucleus, so does every token as unlikely; the race is
@@ -184,22 +186,24 @@ KERNEL void __launch_bounds__(kThreads) sample(const int* rows, const float* log
   Drawn& out = outs[blockIdx.x];
   const auto finite = [](u64 rank) { return fabsf(valueOf(rank)) < infinity(); };
 
-  Row row = {logits + u64(blockIdx.x) * kVocab};
-  const u64 mine = row.bestOfShare<16>();
+  const Row raw = {logits + u64(blockIdx.x) * kVocab};
+  __shared__ Row row; // with its adjustments, for which the threads have no registers to spare
+  if (threadIdx.x == 0) {
+    const u64 seat = d.seat;
+    row = {raw.logits, d.biased ? bias + seat * kVocab : nullptr, d.masked ? masks + seat * ceilDiv(kVocab, 32) : nullptr,
+           d.penalized ? seen + seat * kVocab : nullptr, d.repetition, d.presence, d.frequency};
+  }
+  const u64 mine = raw.bestOfShare<16>();
   u64 best = reduceBlock(mine, Max());
   float logTotal = 0;
   if (finite(best) && d.top >= 0) {
-    logTotal = valueOf(best) + logf(row.mass(-infinity(), valueOf(best), 1));
-    reportTop(row, mine, d.top, logTotal, out);
+    logTotal = valueOf(best) + logf(raw.mass(-infinity(), valueOf(best), 1));
+    reportTop(raw, mine, d.top, logTotal, out);
   }
 
   int token = d.given;
   if (token < 0 && finite(best) && (d.biased || d.masked || d.penalized)) {
-    if (d.biased) row.bias = bias + u64(d.seat) * kVocab;
-    if (d.masked) row.mask = masks + u64(d.seat) * ceilDiv(kVocab, 32);
-    if (d.penalized) row.seen = seen + u64(d.seat) * kVocab;
-    row.repetition = d.repetition, row.presence = d.presence, row.frequency = d.frequency;
-    best = reduceBlock(row.bestOfShare<4>(), Max());
+    best = reduceBlock(row.bestOfShare<8>(), Max());
   }
   if (!finite(best)) token = kBroken;
   else if (token < 0) token = d.temperature == 0 ? tokenOf(best) : draw(row, d, best);
@@ -207,7 +211,7 @@ KERNEL void __launch_bounds__(kThreads) sample(const int* rows, const float* log
   __syncthreads(); // every thread has read `seen` for the last time
   if (threadIdx.x != 0) return;
   out.token = token;
-  out.logprob = token != kBroken && d.top >= 0 ? row.logits[token] - logTotal : 0;
+  out.logprob = token != kBroken && d.top >= 0 ? raw.logits[token] - logTotal : 0;
   if (d.given < 0) last[d.seat] = max(token, 0);
   if (d.given < 0 && d.penalized && token != kBroken) seen[u64(d.seat) * kVocab + token] += 2;
 }

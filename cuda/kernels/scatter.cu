@@ -1,33 +1,88 @@
-// ops.Scatter, with a block for each row. The row is read once, however many ranks want it.
+// ops.Scatter. A row is read once, however many ranks want it.
 //
-// Constants: kRanks, kHidden, kTopK, kExperts.
-#include "base.cuh"
+// Constants: those of places.cuh; kTargets; kHidden; kFromFP8; kToFP8; kPowerOfTwo; kPortable.
+#include "fp8.cuh"
+#include "health.cuh"
+#include "places.cuh"
+#include "segments.cuh"
 
-KERNEL void scatter(const int* rows, const uint4* in, const u32* ids, const int2* places,
-                    const __grid_constant__ Array<uint4*, kRanks> toRows,
-                    const __grid_constant__ Array<int*, kRanks> toSlots) {
-  constexpr int kOctets = kHidden / 8;
-  const int row = blockIdx.x, lane = laneId(), live = *rows;
-  followPrevious();
-  if (row >= live) return;
+constexpr int kOctets = kHidden / 8, kScales = ceilDiv(kOctets, kScaleOctets);
 
-  // Lane k of every warp looks choice k up.
-  const u32 id = lane < kTopK ? ids[row * kTopK + lane] : u32(kNoExpert);
-  const int2 place = id < kExperts ? places[id] : int2{-1, kNoExpert};
-  const int rank = place.x, slot = place.y;
-  for (int to = warpId(); to < kRanks; to += blockDim.x / 32) {
-    if (lane < kTopK) toSlots.at[to][row * kTopK + lane] = rank == to ? slot : kNoExpert;
-  }
+struct Inbox {
+  void* rows;
+  float* scales;
+  int* ids;
+  float* weights;
+};
 
-  // The first choice on each rank stands for all of them.
-  const bool first = __ffs(__match_any_sync(kAllLanes, rank)) - 1 == lane;
-  const u32 senders = __ballot_sync(kAllLanes, first && rank >= 0);
-  for (int base = 0; base < kOctets; base += blockDim.x) {
-    const int octet = base + threadIdx.x;
-    const uint4 value = loadOnce(in + u64(row) * kOctets + octet, octet < kOctets);
-    for (u32 left = senders; left; left &= left - 1) {
-      const int to = __shfl_sync(kAllLanes, rank, __ffs(left) - 1);
-      if (octet < kOctets) toRows.at[to][u64(row) * kOctets + octet] = value;
+struct Scatter {
+  Inbox in;
+  const int* live;
+  const Place* places;
+  int *sent, *firsts;
+  u64* load;
+  int skip, most, rank;
+};
+
+// A lane's part of a segment, on its way.
+struct Payload {
+  uint4 wide[kLaneUnits];
+  uint2 narrow[kLaneUnits];
+  float scales[kLaneUnits];
+
+  DEVICE Payload(const Inbox& in, Segment s) {
+#pragma unroll
+    for (int i = 0; i < kLaneUnits; i++) {
+      const u64 at = u64(s.row) * kOctets + s.unit(i);
+      if (!kFromFP8) {
+        wide[i] = loadOnce(static_cast<uint4*>(in.rows) + at, s.unit(i) < kOctets);
+      } else if (s.unit(i) < kOctets) {
+        narrow[i] = static_cast<uint2*>(in.rows)[at];
+        scales[i] = in.scales[s.row * kScales + s.unit(i) / kScaleOctets];
+      }
     }
   }
+
+  DEVICE void cast() {
+#pragma unroll
+    for (int i = 0; i < kLaneUnits; i++) narrow[i] = toFP8(Octet::of(wide[i]), kPowerOfTwo, scales[i]);
+  }
+
+  DEVICE void store(const Inbox& to, Segment s) const {
+#pragma unroll
+    for (int i = 0; i < kLaneUnits; i++) {
+      if (s.unit(i) >= kOctets) continue;
+      const u64 at = u64(s.row) * kOctets + s.unit(i);
+      if (kToFP8) static_cast<uint2*>(to.rows)[at] = narrow[i];
+      else static_cast<uint4*>(to.rows)[at] = wide[i];
+      if (kToFP8 && s.unit(i) % kScaleOctets == 0) to.scales[s.row * kScales + s.unit(i) / kScaleOctets] = scales[i];
+    }
+  }
+};
+
+KERNEL void __launch_bounds__(1024, 1)
+    scatter(const __grid_constant__ Scatter op, const __grid_constant__ Array<Inbox, kTargets> targets, Health health) {
+  const int rows = min(max(*op.live - op.skip, 0), op.most);
+  followPrevious();
+  if (op.sent && blockIdx.x == 0 && threadIdx.x == 0) *op.sent = rows;
+
+  forEachSegment<kOctets>(rows, [&](Segment s) {
+    Payload payload(op.in, s);
+    const Choice choice(op.in.ids, s.row, op.places, op.rank + op.skip + s.row);
+    const bool first = firstWith(choice.place.to) && choice.goes();
+    if (s.leads() && laneId() < kTopK) {
+      const int at = s.row * kTopK + laneId();
+      const float weight = op.in.weights[at];
+      for (int to = 0; to < kTargets; to++) {
+        targets.at[to].ids[at] = choice.place.to == to ? choice.place.id : kNoExpert;
+        targets.at[to].weights[at] = weight;
+      }
+      if (op.firsts) op.firsts[at] = first ? 0 : kNoExpert;
+      if (op.load && choice.goes()) atomicAdd(op.load + choice.id, 1);
+      if (choice.bad()) health.fail(kBadExpert, op.rank, 0);
+    }
+    if (kToFP8 && !kFromFP8) payload.cast();
+    forEachLane(__ballot_sync(kAllLanes, first),
+                [&](int k) { payload.store(targets.at[__shfl_sync(kAllLanes, choice.place.to, k)], s); });
+  });
 }

@@ -14,21 +14,28 @@ type mapper interface {
 	MapPeer(peer ops.Backend) error
 }
 
-// Connect allocates a window on each back end, and returns each rank's link. Close no back end while
+// Connect allocates a window on each member's back end, and returns each rank's link. Close no back end while
 // another may still write to its window.
-func Connect(backends []ops.Backend, windowSize int) ([]ep.Link, error) {
-	links, windows := make([]ep.Link, len(backends)), make([]ops.Tensor, len(backends))
-	for rank, b := range backends {
-		for other, peer := range backends {
-			if err := reach(b, peer); err != nil {
+func Connect(members []ep.Member) ([]ep.Link, error) {
+	var configs []ep.Config
+	for _, m := range members {
+		configs = append(configs, m.Config)
+	}
+	if err := ep.Agree(configs); err != nil {
+		return nil, err
+	}
+	links, windows := make([]ep.Link, len(members)), make([]ops.Tensor, len(members))
+	for rank, m := range members {
+		for other, peer := range members {
+			if err := reach(m.Backend, peer.Backend); err != nil {
 				return nil, fmt.Errorf("rank %d cannot write to rank %d: %w", rank, other, err)
 			}
 		}
 		var err error
-		if windows[rank], err = b.Alloc(ops.U8, windowSize); err != nil {
+		if windows[rank], err = m.Backend.Alloc(ops.U8, m.Config.WindowSize()); err != nil {
 			return nil, fmt.Errorf("rank %d's window: %w", rank, err)
 		}
-		links[rank] = ep.Link{Rank: rank, Windows: windows}
+		links[rank] = ep.Link{Config: m.Config, Rank: rank, Windows: windows}
 	}
 	return links, nil
 }

@@ -27,20 +27,25 @@ type Hardware struct {
 	Name     string   `json:"name"`
 	Devices  int      `json:"devices"`
 	Ranks    int      `json:"ranks"`
-	Ceilings Ceilings `json:"ceilings"`
+	Ceilings Ceilings `json:"ceilings,omitzero"`
 }
 
-func describe(backends []ops.Backend, given Ceilings) Hardware {
+func identify(backends []ops.Backend) Hardware {
 	devices := map[string]bool{}
 	for _, b := range backends {
 		devices[b.Info().Device] = true
 	}
-	info := backends[0].Info()
-	c := Ceilings{cmp.Or(given.Bandwidth, measured[info.Name].Bandwidth), cmp.Or(given.FLOPS, measured[info.Name].FLOPS)}
-	if c.Bandwidth == 0 {
-		c.Bandwidth = bandwidth(info)
+	return Hardware{Name: backends[0].Info().Name, Devices: len(devices), Ranks: len(backends)}
+}
+
+// describe is identify with the ceilings, where they are not given.
+func describe(backends []ops.Backend, given Ceilings) Hardware {
+	h := identify(backends)
+	h.Ceilings = Ceilings{cmp.Or(given.Bandwidth, measured[h.Name].Bandwidth), cmp.Or(given.FLOPS, measured[h.Name].FLOPS)}
+	if h.Ceilings.Bandwidth == 0 {
+		h.Ceilings.Bandwidth = bandwidth(backends[0].Info())
 	}
-	return Hardware{Name: info.Name, Devices: len(devices), Ranks: len(backends), Ceilings: c}
+	return h
 }
 
 func bandwidth(info ops.Info) float64 {
@@ -56,15 +61,25 @@ func bandwidth(info ops.Info) float64 {
 	return 0
 }
 
-// hostBandwidth has all cores search 512 MiB for a byte that is not there.
+// hostBandwidth has all cores search 512 MiB for a byte that is not there. Each reads several streams in turn, as the CPU
+// kernels do, since one does not keep the memory busy.
 func hostBandwidth() float64 {
-	memory := bytes.Repeat([]byte{1}, 512<<20)
+	const streams, stride = 4, 512
+	threads := runtime.GOMAXPROCS(0)
+	length := (512 << 20) / (threads * streams * stride) * stride
+	memory := bytes.Repeat([]byte{1}, threads*streams*length)
 	var seconds []float64
 	for range 5 {
 		start := time.Now()
 		var readers sync.WaitGroup
-		for part := range slices.Chunk(memory, len(memory)/runtime.GOMAXPROCS(0)+1) {
-			readers.Go(func() { runtime.KeepAlive(bytes.IndexByte(part, 0)) })
+		for part := range slices.Chunk(memory, streams*length) {
+			readers.Go(func() {
+				for at := 0; at < length; at += stride {
+					for stream := range streams {
+						runtime.KeepAlive(bytes.IndexByte(part[stream*length+at:][:stride], 0))
+					}
+				}
+			})
 		}
 		readers.Wait()
 		seconds = append(seconds, time.Since(start).Seconds())

@@ -67,7 +67,7 @@ func MoE(ctx context.Context, b ops.Backend, s models.Shape, sizes []int, layers
 type moeStack struct {
 	models.Shape
 	backend  ops.Backend
-	exchange *ep.Exchange
+	exchange ep.Layer
 	layers   []moeLayer
 
 	tokens                        ep.Tokens
@@ -77,10 +77,6 @@ type moeStack struct {
 type moeLayer struct{ router, gateUp, down ops.Tensor }
 
 func newMoEStack(b ops.Backend, s models.Shape, capacity, layers int) (*moeStack, error) {
-	placement, err := ep.Spread(s.Experts, 1)
-	if err != nil {
-		return nil, err
-	}
 	a := &ops.Arena{Backend: b}
 	var fills []ops.Op
 	random := func(deviation float32, shape ...int) ops.Tensor {
@@ -90,7 +86,7 @@ func newMoEStack(b ops.Backend, s models.Shape, capacity, layers int) (*moeStack
 	}
 	m := &moeStack{
 		Shape: s, backend: b,
-		exchange: ep.NewExchange(a, ep.Config{Placement: placement, Hidden: s.Hidden, TopK: s.TopK, Capacity: capacity}, ep.Link{}),
+		exchange: ep.Alone(a, s.Experts, capacity, s.TopK, s.Hidden),
 		tokens: ep.Tokens{
 			Rows: ops.Count{Live: a.New(ops.I32, 1)}, Hidden: random(1, capacity, s.Hidden),
 			IDs: a.New(ops.I32, capacity, s.TopK), Weights: a.New(ops.F32, capacity, s.TopK),
@@ -109,26 +105,31 @@ func newMoEStack(b ops.Backend, s models.Shape, capacity, layers int) (*moeStack
 	return m, ops.Run(b, fills...)
 }
 
-func (m *moeStack) describe(rows int) (list []ops.Op) {
+func (m *moeStack) record(rows int) (ops.Program, error) {
 	t := m.tokens
 	t.Rows.Max = rows
+	var list []ops.Op
 	for _, l := range m.layers {
-		_, received := m.exchange.Dispatch(t)
+		experts, err := m.exchange.Apply(t, func(r ep.Received) []ops.Op {
+			return []ops.Op{ops.Experts{
+				Counts: r.Counts, MaxRows: r.MaxRows, Total: m.Experts, In: r.Rows, Slots: r.IDs,
+				GateUp: l.gateUp, Down: l.down, Scratch: m.scratch, Out: r.Out, Touched: m.touched,
+			}}
+		}, ep.Sum{Scale: 1, Out: m.out})
+		if err != nil {
+			return nil, err
+		}
 		list = append(list,
 			ops.Linear{Rows: t.Rows, In: t.Hidden, Weight: l.router, Scale: 1, Out: m.logits},
-			ops.Route{Rows: t.Rows, Logits: m.logits, Normalize: true, IDs: t.IDs, Weights: t.Weights},
-			ops.Experts{
-				Counts: received.Counts, MaxRows: rows, Total: m.Experts, In: received.Hidden, Slots: received.Slots,
-				GateUp: l.gateUp, Down: l.down, Scratch: m.scratch, Out: received.Out, Touched: m.touched,
-			})
-		list = append(list, m.exchange.Combine(t, 1, m.out)...)
+			ops.Route{Rows: t.Rows, Logits: m.logits, Normalize: true, IDs: t.IDs, Weights: t.Weights})
+		list = append(list, experts...)
 	}
-	return list
+	return m.backend.Record(list...)
 }
 
 func (m *moeStack) measure(ctx context.Context, tokens int) (MoEResult, error) {
 	b, r := m.backend, MoEResult{Tokens: tokens, Routing: Routing{Expected: evenRouting(m.Shape, tokens)}}
-	program, err := b.Record(m.describe(tokens)...)
+	program, err := m.record(tokens)
 	if err != nil {
 		return r, err
 	}

@@ -13,6 +13,7 @@ import (
 type benchCmd struct {
 	Model benchModelCmd `cmd:"" help:"Measure prefill and decode through the engine."`
 	MoE   benchMoECmd   `cmd:"" name:"moe" help:"Measure one MoE layer of a model's shape, on random weights."`
+	EP    benchEPCmd    `cmd:"" name:"ep" help:"Measure dispatch and combine."`
 	Loads benchLoadCmds `embed:""`
 }
 

@@ -20,6 +20,7 @@ type engineFlags struct {
 	MaxQueued            int           `default:"4096" help:"The most sequences that wait for their turn."`
 	GPUMemoryUtilization float64       `default:"0.92" help:"The share of each GPU's memory to use."`
 	EPSize               uint8         `name:"ep-size" placeholder:"N" help:"The ranks that the experts are spread over. The default is one for each GPU, or one on the CPU."`
+	EPDomainSize         uint8         `name:"ep-domain-size" placeholder:"N" help:"Treat every N ranks as an NVLink domain, between which tokens are forwarded. The default is one domain."`
 	EPTimeout            time.Duration `name:"ep-timeout" default:"1m" help:"The longest that a rank waits for another."`
 }
 
@@ -28,11 +29,15 @@ func (f *engineFlags) dummy() bool { return f.LoadFormat == "dummy" }
 // config opens the back ends, which engine.Start then owns.
 func (f *engineFlags) config(dir string, log *slog.Logger) (engine.Config, error) {
 	backends, err := f.Devices.open(int(f.EPSize), log)
+	if err != nil {
+		return engine.Config{}, err
+	}
 	return engine.Config{
 		Model: dir, RandomWeights: f.dummy(), Backends: backends, Transport: peer.Connect, Timeout: f.EPTimeout,
 		MaxModelLen: f.MaxModelLen, MaxNumSeqs: f.MaxNumSeqs, MaxNumBatchedTokens: f.MaxNumBatchedTokens, MaxQueued: f.MaxQueued,
-		MemoryUtilization: f.GPUMemoryUtilization, Log: log,
-	}, err
+		MemoryUtilization: f.GPUMemoryUtilization, Log: log, DomainSize: int(f.EPDomainSize),
+		Exact: f.Devices.Deterministic || backends[0].Info().Host, // within a host's memory, partial sums save nothing
+	}, nil
 }
 
 // start loads the model in a folder.

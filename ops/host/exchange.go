@@ -1,67 +1,148 @@
 package host
 
 import (
-	"runtime"
-	"sync/atomic"
-	"time"
+	"slices"
 
 	"github.com/shunt/shunt/ops"
 )
 
-func scatter(op ops.Scatter) {
-	ids, places := ops.Elems[int32](op.IDs.Host), ops.Elems[ops.Place](op.Places.Host)
-	topK, rowSize := op.IDs.Dim(1), op.In.Dim(1)*op.In.DType.Size()
-	for rank := range op.ToRows {
-		slots := ops.Elems[int32](op.ToSlots[rank].Host)
-		for t := range Live(op.Rows) {
-			wanted := false
-			for i := t * topK; i < (t+1)*topK; i++ {
-				slots[i] = ops.NoExpert
-				if id := int(ids[i]); id >= 0 && id < len(places) && int(places[id].Rank) == rank {
-					slots[i], wanted = places[id].Slot, true
+// row returns row i of a tensor whose last axis is its rows' width, whatever its other axes.
+func row[T any](t ops.Tensor, i int) []T {
+	size := t.Dim(-1) * t.DType.Size()
+	return ops.Elems[T](t.Host[i*size : (i+1)*size])
+}
+
+var nowhere = ops.Place{To: -1, ID: ops.NoExpert}
+
+// lookUp returns the place of a row's choice k, and whether the id is a proper one.
+func lookUp(places ops.Tensor, ids []int32, k, turn int) (ops.Place, bool) {
+	id := int(ids[k])
+	if id < 0 || id >= places.Dim(0) || slices.Contains(ids[:k], ids[k]) {
+		return nowhere, id == ops.NoExpert
+	}
+	copies := ops.Elems[ops.Place](places.Host)[id*places.Dim(1):]
+	return copies[turn%int(copies[0].Copies)], true
+}
+
+func (d *Device) scatter(op ops.Scatter) {
+	rows := min(max(Live(op.Rows)-op.Skip, 0), op.Rows.Max)
+	if op.Sent.Present() {
+		ops.Elems[int32](op.Sent.Host)[0] = int32(rows)
+	}
+	var targets [ops.MaxTopK]int32
+	for t := range rows {
+		ids := row[int32](op.In.IDs, t)
+		for _, to := range op.To {
+			copy(row[byte](to.Weights, t), row[byte](op.In.Weights, t))
+			for k := range ids {
+				row[int32](to.IDs, t)[k] = ops.NoExpert
+			}
+		}
+		for k, id := range ids {
+			place, proper := lookUp(op.Places, ids, k, op.Rank+op.Skip+t)
+			if !proper {
+				d.fail(op.Rank, ops.PhaseDispatch, ops.ErrBadExpert)
+			}
+			targets[k] = place.To
+			mark := int32(ops.NoExpert)
+			if place != nowhere {
+				row[int32](op.To[place.To].IDs, t)[k] = place.ID
+				if op.Load.Present() {
+					ops.Elems[uint64](op.Load.Host)[id]++
+				}
+				if !slices.Contains(targets[:k], place.To) {
+					mark = 0
+					sendRow(op.To[place.To], op.In, t, op.PowerOfTwo)
 				}
 			}
-			if wanted {
-				copy(op.ToRows[rank].Host[t*rowSize:], op.In.Host[t*rowSize:(t+1)*rowSize])
+			if op.Firsts.Present() {
+				row[int32](op.Firsts, t)[k] = mark
 			}
 		}
 	}
 }
 
-func (d *Device) signal(op ops.Signal) {
-	if d.failure != nil {
+func sendRow(to, from ops.Inbox, t int, powerOfTwo bool) {
+	if to.Rows.DType == from.Rows.DType {
+		copy(row[byte](to.Rows, t), row[byte](from.Rows, t))
+		if from.Scales.Present() {
+			copy(row[byte](to.Scales, t), row[byte](from.Scales, t))
+		}
 		return
 	}
-	round, counts := &ops.Elems[uint32](op.Round.Host)[0], ops.Elems[uint32](op.Counts.Host)
-	*round++
-	for rank, flag := range op.Flags {
-		ops.Elems[atomic.Uint64](flag.Host)[0].Store(uint64(*round)<<32 | uint64(counts[rank%len(counts)]))
+	dst, src, scales := row[ops.FP8](to.Rows, t), row[ops.BFloat16](from.Rows, t), row[float32](to.Scales, t)
+	for block := range scales {
+		first := block * ops.ScaleBlock
+		scales[block] = ops.ToFP8(dst[first:], src[first:min(first+ops.ScaleBlock, len(src))], powerOfTwo)
 	}
 }
 
-func (d *Device) await(op ops.Await) {
-	round, counts := ops.Elems[uint32](op.Round.Host)[0], ops.Elems[uint32](op.Counts.Host)
-	flags, start := ops.Elems[atomic.Uint64](op.Flags.Host), time.Now()
-	for peer := 0; peer < len(flags) && d.failure == nil; {
-		flag, waited := flags[peer].Load(), time.Since(start)
-		switch {
-		case d.aborted.Load():
-			d.failure = &ops.WaitError{Peer: peer, Phase: op.Phase, Cause: ops.ErrAborted}
-		case uint32(flag>>32) == round:
-			counts[peer] = uint32(flag)
-			peer++
-		case waited > op.Timeout:
-			d.failure = &ops.WaitError{Peer: peer, Phase: op.Phase, Cause: ops.ErrTimeout}
-		case waited < spinTime:
-			runtime.Gosched()
-		default:
-			time.Sleep(spinTime)
+// eachToken visits the live tokens of all sources. It gives each one's row in tensors of shape [sources, capacity, any].
+func eachToken(counts ops.Tensor, capacity int, visit func(source, t, i int)) {
+	for source, count := range ops.Elems[int32](counts.Host) {
+		for t := range int(count) {
+			visit(source, t, source*capacity+t)
 		}
 	}
-	if d.failure != nil {
-		clear(counts)
+}
+
+func giveBack(op ops.Return) {
+	topK, sum := op.Choices.Dim(2), make([]float32, op.In.Dim(-1))
+	eachToken(op.Counts, op.Choices.Dim(1), func(source, t, i int) {
+		var first []ops.BFloat16
+		for k, choice := range row[int32](op.Choices, i) {
+			if choice == ops.NoExpert {
+				continue
+			}
+			if !op.Indexed {
+				choice = int32(i*topK + k)
+			}
+			y, out := row[ops.BFloat16](op.In, int(choice)), row[ops.BFloat16](op.Out[source], t*topK+k)
+			if !op.Sum {
+				copy(out, y)
+				continue
+			}
+			if first == nil {
+				first = out
+				clear(sum)
+			}
+			weight := float32(1)
+			if op.Weights.Present() {
+				weight = row[float32](op.Weights, i)[k]
+			}
+			addScaled(sum, weight, y)
+		}
+		for c := range first {
+			first[c] = ops.ToBF16(sum[c])
+		}
+	})
+}
+
+func addScaled(sum []float32, weight float32, y []ops.BFloat16) {
+	for c, value := range y {
+		sum[c] += weight * value.Float32()
 	}
 }
 
-// spinTime is how long a wait polls before it leaves its core to the peers, which may need it.
-const spinTime = 100 * time.Microsecond
+// combineToBF16 is the ops.Combine that stores.
+func combineToBF16(op ops.Combine) {
+	sum := make([]float32, op.Out.Dim(1))
+	for t := range Live(op.Rows) {
+		clear(sum)
+		for k, id := range row[int32](op.IDs, t) {
+			if id != ops.NoExpert {
+				addScaled(sum, row[float32](op.Weights, t)[k], row[ops.BFloat16](op.In, t*op.IDs.Dim(1)+k))
+			}
+		}
+		for c := range sum {
+			sum[c] *= op.Scale
+		}
+		if op.Addend.Present() {
+			addScaled(sum, 1, row[ops.BFloat16](op.Addend, t))
+		}
+		out := row[ops.BFloat16](op.Out, t)
+		for c := range out {
+			out[c] = ops.ToBF16(sum[c])
+		}
+	}
+}

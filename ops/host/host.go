@@ -16,7 +16,7 @@ import (
 type Device struct {
 	mappings [][]byte
 	failure  error
-	aborted  atomic.Bool
+	aborted  atomic.Pointer[error]
 }
 
 // Alloc maps memory outside Go's heap. The system commits each page when it is first written, so a large
@@ -47,7 +47,7 @@ func (d *Device) Read(dst []byte, src ops.Tensor) func() error {
 }
 
 // Abort implements ops.Backend.
-func (d *Device) Abort() { d.aborted.Store(true) }
+func (d *Device) Abort(cause error) { d.aborted.CompareAndSwap(nil, &cause) }
 
 // Close implements ops.Backend.
 func (d *Device) Close() error {
@@ -64,22 +64,40 @@ func (d *Device) Close() error {
 func (d *Device) Program(list []ops.Op, bind func(ops.Op) (func(), error)) (ops.Program, error) {
 	p := &program{device: d, steps: make([]func(), len(list))}
 	for i, op := range list {
-		switch op := op.(type) {
-		case ops.Scatter:
-			p.steps[i] = func() { scatter(op) }
-		case ops.Signal:
-			p.steps[i] = func() { d.signal(op) }
-		case ops.Await:
-			p.steps[i] = func() { d.await(op) }
-		default:
-			step, err := bind(op)
-			if err != nil {
-				return nil, err
-			}
-			p.steps[i] = step
+		if p.steps[i] = d.bindExchange(op); p.steps[i] != nil {
+			continue
+		}
+		var err error
+		if p.steps[i], err = bind(op); err != nil {
+			return nil, err
 		}
 	}
 	return p, nil
+}
+
+// bindExchange returns nil for an operation that is the back end's own.
+func (d *Device) bindExchange(op ops.Op) func() {
+	switch op := op.(type) {
+	case ops.Scatter:
+		return func() { d.scatter(op) }
+	case ops.Signal:
+		return func() { d.signal(op) }
+	case ops.Await:
+		return func() { d.await(op) }
+	case ops.Return:
+		return func() { giveBack(op) }
+	case ops.Sort:
+		return func() { sort(op) }
+	case ops.Pack:
+		return func() { pack(op) }
+	case ops.Layout:
+		return func() { layout(op) }
+	case ops.Combine:
+		if op.Out.DType == ops.BF16 {
+			return func() { combineToBF16(op) }
+		}
+	}
+	return nil
 }
 
 type program struct {

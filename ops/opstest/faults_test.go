@@ -173,9 +173,8 @@ var faults = []struct {
 		op.Logits = altered(op.Logits, nanToZero)
 	})},
 
-	{"Scatter sends to one rank", "Scatter/hidden=136_top=3/max=16", "ToRows[1]", before(func(op *ops.Scatter) { op.ToRows = op.ToRows[:1] })},
 	{"Signal tells all the same", "Rounds/ranks=2", "Counts", before(func(op *ops.Signal) { op.Counts = op.Counts.Slice(0, 1) })},
-	{"Await skips a peer", "Failure/timeout", "want a *WaitError", before(func(op *ops.Await) { op.Flags = op.Flags.Slice(0, 1) })},
+	{"Await skips a peer", "Failure/timeout", "want an *ExchangeError", before(func(op *ops.Await) { op.Flags = op.Flags.Slice(0, 1) })},
 	{"Await names another phase", "Failure/timeout", "want rank 1's combine", before(func(op *ops.Await) { op.Phase = 0 })},
 	{"Await keeps its counts", "Failure/abort_during", "Counts", before(func(op *ops.Await) { op.Counts = clone(op.Counts) })},
 	{"Signal goes on after a failure", "Failure/timeout", "Flags", instead(func(op ops.Signal, _ func(ops.Op)) { consult(op) })},

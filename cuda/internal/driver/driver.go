@@ -33,6 +33,7 @@ var cu struct {
 	MemsetD8Async        dl.Func `c:"cuMemsetD8Async"`
 	MemcpyHtoDAsync      dl.Func `c:"cuMemcpyHtoDAsync_v2"`
 	MemcpyDtoHAsync      dl.Func `c:"cuMemcpyDtoHAsync_v2"`
+	MemcpyDtoDAsync      dl.Func `c:"cuMemcpyDtoDAsync_v2"`
 	TensorMapEncodeTiled dl.Func `c:"cuTensorMapEncodeTiled"`
 
 	StreamCreate       dl.Func `c:"cuStreamCreate"`

@@ -40,6 +40,11 @@ func (s Stream) Download(dst Pinned, src uint64) error {
 	return s.c.call(cu.MemcpyDtoHAsync, uintptr(dst.Addr()), uintptr(src), uintptr(len(dst)), s.handle)
 }
 
+// Copy queues a copy within the device.
+func (s Stream) Copy(dst, src uint64, size int) error {
+	return s.c.call(cu.MemcpyDtoDAsync, uintptr(dst), uintptr(src), uintptr(size), s.handle)
+}
+
 // Event marks a point in a stream.
 type Event struct {
 	c      *Context

@@ -1,0 +1,139 @@
+package ep
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// Exchange is one rank's side of a group.
+type Exchange struct {
+	link     Link
+	channels [3]*channel // by buffer; nil for a mode that has no room
+
+	places, domains ops.Tensor // as in ops.Layout
+
+	// Load is U64 [experts], and counts this rank's choices of each expert. Waited is U64 [ranks], and counts the
+	// nanoseconds that it has waited for each peer. Both grow with every exchange, until the caller clears them.
+	Load, Waited ops.Tensor
+}
+
+// NewExchange allocates a rank's own state. Its errors go to the arena.
+func NewExchange(a *ops.Arena, link Link) *Exchange {
+	c := link.Config
+	ranks := c.Placement.Ranks()
+	x := &Exchange{
+		link: link, Load: a.New(ops.U64, c.Placement.Experts()), Waited: a.New(ops.U64, ranks),
+		places: uploadPlaces(a, newTopology(ranks, nil).outwardPlaces(c.Placement, link.Rank)), domains: a.New(ops.I32, ranks),
+	}
+	var buffers [3][]buffer
+	var domains []int32
+	t := newTopology(ranks, c.Domains)
+	for rank, window := range link.Windows {
+		if !window.Present() {
+			if window = unmapped; link.Wire == nil || t[rank] == t[link.Rank] {
+				a.Err = cmp.Or(a.Err, fmt.Errorf("rank %d cannot address the window of rank %d, which needs a wire and another domain", link.Rank, rank))
+			}
+		}
+		laid, _ := c.layout(window)
+		for i := range buffers {
+			buffers[i] = append(buffers[i], laid[i])
+		}
+		domains = append(domains, int32(t[rank].index))
+	}
+	a.Fill(x.domains, ops.Bytes(domains))
+	for i := range x.channels {
+		x.channels[i] = newChannel(a, link, i, buffers[i])
+	}
+	return x
+}
+
+// Tokens are the rows that a rank sends, with their routing. IDs and Weights must stay as they are until the combine.
+type Tokens struct {
+	Rows    ops.Count  // Max is the same on all ranks
+	Hidden  ops.Tensor // BF16 [rows, hidden]
+	IDs     ops.Tensor // I32 [rows, topK]: distinct experts, or ops.NoExpert
+	Weights ops.Tensor // F32 [rows, topK]
+}
+
+// Counts are how many of a rank's tokens go to each expert, rank and domain. All are I32.
+type Counts struct{ PerExpert, PerRank, PerDomain ops.Tensor }
+
+// NewCounts allocates what Layout fills.
+func (x *Exchange) NewCounts(a *ops.Arena) Counts {
+	c := x.link.Config
+	return Counts{a.New(ops.I32, c.Placement.Experts()), a.New(ops.I32, c.Placement.Ranks()), a.New(ops.I32, max(len(c.Domains), 1))}
+}
+
+// Layout returns the operation that counts where tokens would go. A dispatch does not need it.
+func (x *Exchange) Layout(t Tokens, out Counts) ops.Op {
+	return ops.Layout{
+		Rows: t.Rows, IDs: t.IDs, Rank: x.link.Rank, Places: x.places, Domains: x.domains,
+		PerExpert: out.PerExpert, PerRank: out.PerRank, PerDomain: out.PerDomain,
+	}
+}
+
+// ErrTooManyRows is the error of LowLatency for more tokens than its buffers hold.
+var ErrTooManyRows = errors.New("too many rows for low-latency mode")
+
+// LowLatency begins an exchange in which every token goes straight to its experts' ranks, and every output straight
+// back. It uses buffer 0 or 1, so two can be in flight.
+func (x *Exchange) LowLatency(buffer int, t Tokens) (*Handle, error) {
+	if err := x.check(t); err != nil {
+		return nil, err
+	}
+	switch most := x.link.Config.LowLatencyRows; {
+	case buffer < 0 || buffer >= lowLatencyBuffers:
+		return nil, fmt.Errorf("low-latency mode has buffers 0 and 1, and not %d", buffer)
+	case t.Rows.Max > most:
+		return nil, fmt.Errorf("%w: %d, and it holds %d", ErrTooManyRows, t.Rows.Max, most)
+	}
+	return &Handle{x: x, channel: x.channels[buffer], tokens: t, rows: t.Rows.Max}, nil
+}
+
+// Throughput begins an exchange in which a token crosses once to each rank and once to each domain, and partial sums
+// come back. It returns a handle for each round of Config.RoundRows tokens. A round must be combined before the next
+// is dispatched.
+func (x *Exchange) Throughput(t Tokens) ([]*Handle, error) {
+	if err := x.check(t); err != nil {
+		return nil, err
+	}
+	c := x.channels[throughputBuffer]
+	if c == nil {
+		return nil, errors.New("throughput mode has no room, since Config.RoundRows is 0")
+	}
+	var rounds []*Handle
+	for first := 0; first < t.Rows.Max; first += c.capacity {
+		rounds = append(rounds, &Handle{x: x, channel: c, tokens: t, first: first, rows: min(c.capacity, t.Rows.Max-first)})
+	}
+	return rounds, nil
+}
+
+// Begin takes low-latency mode, in buffer 0, if that holds Rows.Max, and otherwise throughput mode. Since all ranks have
+// the same Rows.Max, they pick alike.
+func (x *Exchange) Begin(t Tokens) ([]*Handle, error) {
+	if t.Rows.Max > x.link.Config.LowLatencyRows {
+		return x.Throughput(t)
+	}
+	h, err := x.LowLatency(0, t)
+	if err != nil {
+		return nil, err
+	}
+	return []*Handle{h}, nil
+}
+
+func (x *Exchange) check(t Tokens) error {
+	if t.Rows.Max < 1 {
+		return fmt.Errorf("Rows.Max is %d, and must be at least 1", t.Rows.Max)
+	}
+	c := x.link.Config
+	want := func(name string, got ops.Tensor, dtype ops.DType, width int) error {
+		if got.DType != dtype || len(got.Shape) != 2 || got.Dim(0) < t.Rows.Max || got.Dim(1) != width {
+			return fmt.Errorf("%s is %v, and must be %v with %d rows or more of %d", name, got, dtype, t.Rows.Max, width)
+		}
+		return nil
+	}
+	return cmp.Or(want("Hidden", t.Hidden, ops.BF16, c.Hidden), want("IDs", t.IDs, ops.I32, c.TopK), want("Weights", t.Weights, ops.F32, c.TopK))
+}

@@ -1,0 +1,67 @@
+package ep
+
+import (
+	"slices"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// Layer is what a model needs of its group: an Exchange, or Alone.
+type Layer interface {
+	// Held returns this rank's experts, by slot.
+	Held() []int
+	// MostReceived returns the most tokens that its experts are given at once.
+	MostReceived() int
+	// Apply returns the operations that take tokens through their experts, wherever those live, and add up the outputs.
+	Apply(t Tokens, experts func(Received) []ops.Op, s Sum) ([]ops.Op, error)
+}
+
+// Held implements Layer.
+func (x *Exchange) Held() []int { return x.link.Config.Placement.Held(x.link.Rank) }
+
+// MostReceived implements Layer.
+func (x *Exchange) MostReceived() int {
+	c := x.link.Config
+	return c.Placement.Ranks() * max(c.LowLatencyRows, c.RoundRows)
+}
+
+// Apply implements Layer, in the mode that Begin picks.
+func (x *Exchange) Apply(t Tokens, experts func(Received) []ops.Op, s Sum) (list []ops.Op, err error) {
+	rounds, err := x.Begin(t)
+	if err != nil {
+		return nil, err
+	}
+	for _, h := range rounds {
+		list = slices.Concat(list, h.SendDispatch(), h.ReceiveDispatch(), experts(h.Received()), h.SendCombine(), h.ReceiveCombine(s))
+	}
+	return list, nil
+}
+
+// Alone returns the Layer of a rank that holds all experts, in the order of their ids. It has no window, and exchanges
+// nothing: the experts read the tokens where they lie.
+func Alone(a *ops.Arena, experts, rows, topK, hidden int) Layer {
+	return alone{experts, a.New(ops.BF16, rows, topK, hidden)}
+}
+
+type alone struct {
+	experts int
+	outputs ops.Tensor
+}
+
+func (l alone) Held() []int {
+	held := make([]int, l.experts)
+	for i := range held {
+		held[i] = i
+	}
+	return held
+}
+
+func (l alone) MostReceived() int { return l.outputs.Dim(0) }
+
+func (l alone) Apply(t Tokens, experts func(Received) []ops.Op, s Sum) ([]ops.Op, error) {
+	inbox := ops.Inbox{Rows: t.Hidden, IDs: t.IDs, Weights: t.Weights}.Map(func(m ops.Tensor) ops.Tensor {
+		return m.View(0, m.DType, 1, m.Dim(0), m.Dim(1))
+	})
+	return append(experts(Received{Counts: t.Rows.Live, MaxRows: t.Rows.Max, Inbox: inbox, Out: []ops.Tensor{l.outputs}}),
+		ops.Combine{Rows: t.Rows, In: l.outputs, IDs: t.IDs, Weights: t.Weights, Scale: s.Scale, Out: s.Out, Addend: s.Addend}), nil
+}

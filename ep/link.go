@@ -1,0 +1,68 @@
+package ep
+
+import "github.com/shunt/shunt/ops"
+
+// Member is a rank that wants to join a group.
+type Member struct {
+	Backend ops.Backend
+	Config  Config
+}
+
+// Link is one rank's way to its group, as a transport supplies it.
+type Link struct {
+	Config Config
+	Rank   int
+	// Windows holds every rank's window, of Config.WindowSize zeroed bytes, as this rank addresses it. One that it cannot
+	// address is the zero Tensor; it must lie in another domain.
+	Windows []ops.Tensor
+	// Wire reaches the windows that are absent.
+	Wire Wire
+}
+
+// Wire carries bytes to windows that cannot be mapped. What is meant for them is first written to memory of the sender's.
+type Wire interface {
+	// Carry returns the operations that deliver mail. They wait for no peer, unless the wire needs both sides' help.
+	// When they end, the mail's memory may be read until the addressees' next signal arrives.
+	Carry(Mail) []ops.Op
+}
+
+// Mail is what a rank sends at one point of an exchange. Every rank carries the same mails in the same order.
+type Mail struct {
+	Phase   ops.Phase
+	Parcels []Parcel // one at most for each peer
+	MaxRows int      // no parcel's count is larger; the same on all ranks
+
+	// A wire that needs both sides' help receives a parcel from each rank in From. None holds more than MaxRows rows of
+	// RowBytes in all its pieces together.
+	From     []int
+	RowBytes int
+}
+
+// Parcel is the mail for one peer. Its flag must not become visible there before its pieces.
+type Parcel struct {
+	Peer       int
+	Count      ops.Tensor // I32 [1]: the live rows of each piece
+	Pieces     []Piece
+	Flag       ops.Tensor // U64 [1]
+	FlagOffset int
+}
+
+// Piece is a part of a peer's window, of which the live and picked rows are to be copied there.
+type Piece struct {
+	Data    ops.Tensor // [capacity, width], or [capacity, topK, width] if choices are picked
+	Offset  int        // of Data's first byte in the window
+	Pick    Pick
+	Choices ops.Tensor // I32 [capacity, topK], in which ops.NoExpert is no choice
+}
+
+// Pick says which parts of a piece hold data.
+type Pick uint8
+
+// The picks. A wire may copy more of a piece's rows than was picked, but never more of its choices, since the others
+// belong to other senders.
+const (
+	EveryRow    Pick = iota
+	ChosenRows       // those with a choice
+	EveryChoice      // Data[t, k] for each choice k
+	FirstChoice      // Data[t, k] for each row's first
+)

@@ -1,0 +1,228 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ops"
+)
+
+// EPReport holds the times of dispatch and combine.
+type EPReport struct {
+	Hardware Hardware `json:"hardware"`
+	// CopyRate is the bytes read and written in a second by a copy within a GPU that all ranks share.
+	CopyRate float64    `json:"copy_bytes_per_second,omitempty"`
+	Results  []EPResult `json:"results"`
+}
+
+// EPResult is one phase at one size.
+type EPResult struct {
+	Tokens int    `json:"tokens"` // of each rank
+	Mode   string `json:"mode"`
+	// Phase is "dispatch", which ends with the rows in the windows and sorted by an index; "packed dispatch", which also
+	// copies them into that order; or "combine", which begins with the outputs where Received.Out says.
+	Phase        string  `json:"phase"`
+	Microseconds float64 `json:"microseconds"`
+	// Bandwidth is the bytes a second that one rank sends, to itself too, as DeepEP counts them.
+	Bandwidth float64 `json:"bytes_per_second"`
+	// Share is the rate of the necessary payload of all ranks, each source row read once and each delivered row written
+	// once, over the copy rate.
+	Share float64 `json:"share_of_copy_rate,omitempty"`
+}
+
+// Print writes the report as a table.
+func (r EPReport) Print(w io.Writer) error {
+	var rows []string
+	for _, c := range r.Results {
+		share := "-"
+		if c.Share > 0 {
+			share = fmt.Sprintf("%.1f%% of %.0f GB/s", 100*c.Share, r.CopyRate/1e9)
+		}
+		rows = append(rows, fmt.Sprintf("%d\t%s\t%s\t%.1f\t%.1f\t%s\t", c.Tokens, c.Mode, c.Phase, c.Microseconds, c.Bandwidth/1e9, share))
+	}
+	return printTable(w, r.Hardware, "tokens\tmode\tphase\tµs\tGB/s a rank\tpayload over copy rate\t", rows)
+}
+
+// The programs of a rank. Phases must alternate, so one is timed with the bare signals of the other, and half the time of
+// the bare signals of both is taken off.
+const (
+	wholeExchange = iota
+	bareSignals
+	dispatchOnly
+	packedDispatchOnly
+	combineOnly
+	epPrograms
+)
+
+type epRank struct {
+	backend  ops.Backend
+	programs [epPrograms]ops.Program
+	counts   ep.Counts
+}
+
+// Measure adds the results of one size, with evenly random routing.
+func (r *EPReport) Measure(ctx context.Context, backends []ops.Backend, links []ep.Link, tokens int) (err error) {
+	c := links[0].Config
+	if c.TopK > c.Placement.Experts() {
+		return fmt.Errorf("a token cannot choose %d of %d experts", c.TopK, c.Placement.Experts())
+	}
+	if r.Results == nil {
+		r.Hardware = identify(backends)
+		if r.CopyRate, err = copyRate(ctx, backends[0], r.Hardware); err != nil {
+			return err
+		}
+	}
+	repeats := max(1, min(20, 2048/tokens)) // in a program, so that its launch does not count
+	ranks := make([]*epRank, len(links))
+	for i, link := range links {
+		if ranks[i], err = newEPRank(backends[i], link, tokens, repeats); err != nil {
+			return fmt.Errorf("rank %d: %w", i, err)
+		}
+	}
+	var seconds [epPrograms]float64
+	for program := range seconds {
+		if seconds[program], err = timeRuns(ctx, func(runs int) error { return runAll(ranks, program, runs) }); err != nil {
+			return err
+		}
+	}
+	perRank, err := ops.Download[int32](backends[0], ranks[0].counts.PerRank)
+	r.add(c, tokens, perRank, func(program int) float64 { return (seconds[program] - seconds[bareSignals]/2) / float64(repeats) })
+	return err
+}
+
+func (r *EPReport) add(c ep.Config, tokens int, perRank []int32, seconds func(program int) float64) {
+	rows, choices, copies := float64(tokens), float64(tokens*c.TopK), 0.0
+	for _, n := range perRank {
+		copies += float64(n)
+	}
+	wide, sent := 2*float64(c.Hidden), 2*float64(c.Hidden)
+	if c.Precision != ep.BF16 {
+		sent = float64(c.Hidden + 4*ops.ScaleBlocks(c.Hidden))
+	}
+	mode, returned := "low latency", choices
+	if c.RoundRows > 0 {
+		if mode = "throughput"; !c.Exact {
+			returned = copies
+		}
+	}
+	for _, phase := range []struct {
+		name          string
+		program       int
+		sent, payload float64
+	}{
+		{"dispatch", dispatchOnly, copies * sent, rows*wide + copies*sent},
+		{"packed dispatch", packedDispatchOnly, copies * sent, rows*wide + choices*sent},
+		{"combine", combineOnly, returned * wide, (choices + rows) * wide},
+	} {
+		s := seconds(phase.program)
+		result := EPResult{Tokens: tokens, Mode: mode, Phase: phase.name, Microseconds: 1e6 * s, Bandwidth: phase.sent / s}
+		if r.CopyRate > 0 {
+			result.Share = float64(len(perRank)) * phase.payload / s / r.CopyRate
+		}
+		r.Results = append(r.Results, result)
+	}
+}
+
+func runAll(ranks []*epRank, program, runs int) error {
+	var tasks errgroup.Group
+	for _, r := range ranks {
+		tasks.Go(func() error {
+			for range runs {
+				if err := r.programs[program].Run(); err != nil {
+					return err
+				}
+			}
+			return r.backend.Read(make([]byte, 4), r.counts.PerRank)()
+		})
+	}
+	return tasks.Wait()
+}
+
+func newEPRank(b ops.Backend, link ep.Link, tokens, repeats int) (*epRank, error) {
+	a, c := &ops.Arena{Backend: b}, link.Config
+	x, out := ep.NewExchange(a, link), a.New(ops.BF16, tokens, c.Hidden)
+	t := ep.Tokens{
+		Rows: ops.Count{Live: a.New(ops.I32, 1), Max: tokens}, Hidden: a.New(ops.BF16, tokens, c.Hidden),
+		IDs: a.New(ops.I32, tokens, c.TopK), Weights: a.New(ops.F32, tokens, c.TopK),
+	}
+	random, ids := rand.New(rand.NewPCG(uint64(link.Rank), 0)), make([]int32, 0, t.IDs.Len())
+	for range tokens {
+		for _, expert := range random.Perm(c.Placement.Experts())[:c.TopK] {
+			ids = append(ids, int32(expert))
+		}
+	}
+	a.Fill(t.Rows.Live, ops.Bytes([]int32{int32(tokens)}))
+	a.Fill(t.IDs, ops.Bytes(ids))
+
+	rounds, err := x.Begin(t)
+	if err != nil {
+		return nil, err
+	}
+	r, groups := &epRank{backend: b, counts: x.NewCounts(a)}, rounds[0].NewGroups(a, 128)
+	setUp := []ops.Op{ops.Random{Seed: 1, Deviation: 1, Out: t.Hidden}, ops.Random{Seed: 2, Deviation: 1, Out: t.Weights}, x.Layout(t, r.counts)}
+	for _, outputs := range rounds[0].Received().Out {
+		setUp = append(setUp, ops.Random{Seed: 3, Deviation: 1, Out: outputs})
+	}
+	var lists [epPrograms][]ops.Op
+	for _, h := range rounds {
+		dispatch := slices.Concat(h.SendDispatch(), h.ReceiveDispatch(), h.Sort(groups))
+		combine := slices.Concat(h.SendCombine(), h.ReceiveCombine(ep.Sum{Scale: 1, Out: out}))
+		for i, list := range [epPrograms][]ops.Op{
+			wholeExchange:      slices.Concat(dispatch, combine),
+			bareSignals:        slices.Concat(signals(dispatch), signals(combine)),
+			dispatchOnly:       slices.Concat(dispatch, signals(combine)),
+			packedDispatchOnly: slices.Concat(dispatch, h.Pack(groups), signals(combine)),
+			combineOnly:        slices.Concat(signals(dispatch), combine),
+		} {
+			lists[i] = append(lists[i], list...)
+		}
+	}
+	if err = a.Err; err == nil {
+		err = ops.Run(b, setUp...)
+	}
+	for i := 0; i < len(lists) && err == nil; i++ {
+		r.programs[i], err = b.Record(slices.Repeat(lists[i], repeats)...)
+	}
+	return r, err
+}
+
+// signals returns a phase without the operations that move rows.
+func signals(phase []ops.Op) []ops.Op {
+	return slices.DeleteFunc(slices.Clone(phase), func(op ops.Op) bool {
+		switch op.(type) {
+		case ops.Scatter, ops.Sort, ops.Return, ops.Combine:
+			return true
+		}
+		return false
+	})
+}
+
+// copyRate returns 0 unless all ranks share a GPU.
+func copyRate(ctx context.Context, b ops.Backend, h Hardware) (float64, error) {
+	copier, ok := b.(interface {
+		Copy(dst, src ops.Tensor) error
+	})
+	if !ok || h.Devices > 1 {
+		return 0, nil
+	}
+	a := &ops.Arena{Backend: b}
+	src, dst := a.New(ops.BF16, 1<<29), a.New(ops.BF16, 1<<29)
+	if a.Err != nil {
+		return 0, a.Err
+	}
+	err := ops.Run(b, ops.Random{Deviation: 1, Out: src})
+	seconds, timeErr := timeRuns(ctx, func(runs int) error {
+		for range runs {
+			err = cmp.Or(err, copier.Copy(dst, src))
+		}
+		return cmp.Or(err, b.Read(make([]byte, 2), dst)())
+	})
+	return 2 * float64(src.Size()) / seconds, timeErr
+}
