@@ -72,7 +72,7 @@ func (p *planner) residual(c *ops.Combine, n *ops.Norm) {
 }
 
 func (p *planner) sample(op ops.Sample) {
-	const threads = 768 // the most that leaves each enough registers
+	const threads = 640 // the most that leaves each enough registers
 	p.add(launch{
 		kernel: newKernel("sample", constants{
 			"kThreads": threads, "kVocab": op.Logits.Dim(1), "kMaxTop": ops.MaxTopLogprobs, "kDrawSize": ops.DrawSize, "kDrawnSize": ops.DrawnSize,

@@ -10,10 +10,7 @@ import (
 )
 
 // Kernel is a loaded function. It stays loaded as long as its context lives.
-type Kernel struct {
-	handle uintptr
-	params []int // their sizes, if the driver tells them
-}
+type Kernel struct{ handle uintptr }
 
 // Load loads a kernel from a cubin, and allows it the given bytes of dynamic shared memory.
 func (c *Context) Load(cubin []byte, name string, shared int) (*Kernel, error) {
@@ -26,14 +23,6 @@ func (c *Context) Load(cubin []byte, name string, shared int) (*Kernel, error) {
 	err := c.call(cu.ModuleGetFunction, uintptr(unsafe.Pointer(&k.handle)), module, uintptr(unsafe.Pointer(dl.CString(name))))
 	if err != nil {
 		return nil, err
-	}
-	// Asking for the parameter after the last fails, which is how their number is found.
-	for cu.FuncGetParamInfo.Found() && os.Getenv("TUNE_NOPARAMS") == "" {
-		var offset, size int
-		if c.call(cu.FuncGetParamInfo, k.handle, uintptr(len(k.params)), uintptr(unsafe.Pointer(&offset)), uintptr(unsafe.Pointer(&size))) != nil {
-			break
-		}
-		k.params = append(k.params, size)
 	}
 	var carve int
 	if n, _ := fmt.Sscan(os.Getenv("TUNE_CARVE"), &carve); n == 1 {
@@ -72,8 +61,8 @@ func (s Stream) Launch(k *Kernel, l Launch) error {
 	defer pinner.Unpin()
 	args := make([]*byte, len(l.Args))
 	for i, arg := range l.Args {
-		if k.params != nil && (len(k.params) != len(args) || k.params[i] != len(arg)) {
-			return fmt.Errorf("argument %d of %d has %d bytes, and the kernel's parameters have %v", i, len(args), len(arg), k.params)
+		if err := s.c.checkArg(k, i, arg); err != nil {
+			return err
 		}
 		args[i] = &arg[0]
 		pinner.Pin(args[i])
@@ -88,4 +77,17 @@ func (s Stream) Launch(k *Kernel, l Launch) error {
 		pinner.Pin(config.attributes)
 	}
 	return s.c.call(cu.LaunchKernelEx, uintptr(unsafe.Pointer(&config)), k.handle, uintptr(unsafe.Pointer(&args[0])), 0)
+}
+
+// checkArg holds an argument's size to its parameter's, where the driver tells that.
+func (c *Context) checkArg(k *Kernel, i int, arg []byte) error {
+	if !cu.FuncGetParamInfo.Found() {
+		return nil
+	}
+	var offset, size int
+	err := c.call(cu.FuncGetParamInfo, k.handle, uintptr(i), uintptr(unsafe.Pointer(&offset)), uintptr(unsafe.Pointer(&size)))
+	if err == nil && size != len(arg) {
+		return fmt.Errorf("argument %d has %d bytes, and its parameter %d", i, len(arg), size)
+	}
+	return err
 }
