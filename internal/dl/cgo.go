@@ -26,6 +26,22 @@ static word call(word first, word first_arg, word f, const word *a) {
 	return ((word (*)(word, word, word, word, word, word, word, word, word, word, word, word))f)(
 		a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11]);
 }
+
+typedef struct { word words[16]; } large;
+
+// A struct of over 16 bytes takes no register on amd64: it lies on the stack, where a smaller one is the start of ours.
+// On arm64 the address of a copy stands in its place.
+static word call_by_value(word first, word first_arg, word f, word *a, int position, large *value) {
+#ifdef __x86_64__
+	int status = first ? ((int (*)(word))first)(first_arg) : 0;
+	if (status) return status;
+	for (int i = position; i < 6; i++) a[i] = a[i + 1];
+	return ((word (*)(word, word, word, word, word, word, large))f)(a[0], a[1], a[2], a[3], a[4], a[5], *value);
+#else
+	a[position] = (word)value;
+	return call(first, first_arg, f, a);
+#endif
+}
 */
 import "C"
 
@@ -48,12 +64,20 @@ func (l Library) symbol(name string) uintptr {
 	return uintptr(C.find_symbol(C.word(l.handle), (*C.char)(unsafe.Pointer(CString(name)))))
 }
 
-// CallAfter calls first(arg), if first is found, and unless that fails calls f on the same thread. It returns
-// the last call's status. The caller keeps alive, and on the heap, whatever args point to.
-func (f Func) CallAfter(first Func, arg uintptr, args []uintptr) int {
-	var all [12]C.word
+func words(args []uintptr) (all [12]C.word) {
 	for i, a := range args {
 		all[i] = C.word(a)
 	}
-	return int(int32(C.call(C.word(first.addr), C.word(arg), C.word(f.addr), &all[0])))
+	return all
+}
+
+func (f Func) call(first Func, arg uintptr, args []uintptr) uintptr {
+	all := words(args)
+	return uintptr(C.call(C.word(first.addr), C.word(arg), C.word(f.addr), &all[0]))
+}
+
+func (f Func) callByValue(first Func, arg uintptr, args []uintptr, position int, value []byte) uintptr {
+	all, copied := words(args), C.large{}
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&copied)), unsafe.Sizeof(copied)), value)
+	return uintptr(C.call_by_value(C.word(first.addr), C.word(arg), C.word(f.addr), &all[0], C.int(position), &copied))
 }

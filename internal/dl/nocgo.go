@@ -11,5 +11,9 @@ func Open(string) (Library, error) {
 
 func (Library) symbol(string) uintptr { return 0 }
 
-// CallAfter is never reached in this build, since no library opens.
-func (Func) CallAfter(Func, uintptr, []uintptr) int { panic("dl: call without a library") }
+// No call is reached in this build, since no library opens.
+func (Func) call(Func, uintptr, []uintptr) uintptr { panic("dl: call without a library") }
+
+func (f Func) callByValue(first Func, arg uintptr, args []uintptr, _ int, _ []byte) uintptr {
+	return f.call(first, arg, args)
+}
