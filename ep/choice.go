@@ -1,0 +1,164 @@
+package ep
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Job is what Choose needs to know of a group besides its hosts.
+type Job struct {
+	Transport string // the user's: auto, which "" stands for too, peer, nccl, nvshmem or tcp
+	Ranks     int    // on all hosts together
+	CPU       bool   // the ranks compute on CPUs
+	SharedGPU bool   // some ranks share a GPU
+}
+
+// Choice is the transports to try, in order, and those that were passed over on the way.
+type Choice struct {
+	Try      []Option `json:"try"`
+	Passed   []Option `json:"passed,omitempty"` // would have come first, so each deserves a warning
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Option is a transport, with the reason for trying it or for passing it over.
+type Option struct {
+	Transport string `json:"transport"`
+	Reason    string `json:"reason"`
+}
+
+// Choose picks the transports for a job. It does no I/O, so every rank that is given the same hosts, one for each
+// node, gets the same answer. Unless there is an error, there is a transport to try; a named one is tried alone.
+func Choose(hosts []Host, job Job) (c Choice, err error) {
+	if len(hosts) == 0 {
+		return c, errors.New("a group needs at least one host")
+	}
+	if !job.CPU {
+		for _, h := range hosts {
+			if err := h.Check(); err != nil {
+				return c, on(hosts, h, err)
+			}
+		}
+	}
+	options := preferences(hosts, job)
+	if job.Transport != "" && job.Transport != "auto" {
+		options = []Option{{job.Transport, "it was asked for"}}
+	}
+	var refusals []error
+	for _, o := range options {
+		if err := obstacle(hosts, job, o.Transport); err == nil {
+			c.Try = append(c.Try, o)
+		} else if len(c.Try) == 0 {
+			c.Passed = append(c.Passed, Option{o.Transport, err.Error()})
+			refusals = append(refusals, fmt.Errorf("%s cannot be used: %w", o.Transport, err))
+		}
+	}
+	if len(c.Try) == 0 {
+		return c, errors.Join(refusals...)
+	}
+	if !job.CPU {
+		c.Warnings = warnings(hosts, c.Try[0].Transport)
+	}
+	return c, nil
+}
+
+// preferences is the order of auto, before asking what the hosts can do.
+func preferences(hosts []Host, job Job) []Option {
+	oneNode := len(hosts) == 1
+	switch {
+	case job.CPU && oneNode:
+		return []Option{{"peer", "CPU ranks on one node share memory"}}
+	case job.CPU:
+		return []Option{{"tcp", "the ranks are CPUs on several nodes"}}
+	case oneNode && job.Ranks == 1:
+		return []Option{{"peer", "one rank exchanges nothing"}}
+	case oneNode && job.SharedGPU:
+		return []Option{{"peer", "ranks share a GPU"}}
+	}
+	major := slices.MinFunc(hosts, func(a, b Host) int { return a.NVRTC.CUDA - b.NVRTC.CUDA }).NVRTC.CUDA
+	first, second := "nccl", "nvshmem"
+	if major < 13 {
+		first, second = second, first
+	}
+	options := []Option{{first, fmt.Sprintf("it is preferred on CUDA %d", major)}}
+	if oneNode {
+		options = append(options, Option{"peer", "one node does without " + strings.ToUpper(first)})
+	}
+	return append(options, Option{second, "it stands in for " + strings.ToUpper(first)})
+}
+
+// obstacle returns what the inventory holds against a transport. The rest is found when the transport starts.
+func obstacle(hosts []Host, job Job, transport string) error {
+	switch transport {
+	case "peer":
+		if len(hosts) > 1 {
+			return fmt.Errorf("it stays within a node, and there are %d", len(hosts))
+		}
+		return nil
+	case "tcp":
+		if !job.CPU {
+			return errors.New("it is for CPU ranks; NCCL carries GPU ranks over sockets")
+		}
+		return nil
+	case "nccl", "nvshmem":
+		if job.CPU {
+			return errors.New("it is for GPU ranks, and these are on the CPU")
+		}
+		return libraryObstacle(hosts, transport)
+	}
+	return errors.New("the transports are auto, peer, nccl, nvshmem and tcp")
+}
+
+func libraryObstacle(hosts []Host, transport string) error {
+	name, first := strings.ToUpper(transport), hosts[0]
+	for _, h := range hosts {
+		if err := h.usable(name, h.library(transport)); err != nil {
+			return on(hosts, h, err)
+		}
+		if ours, theirs := first.library(transport).Version, h.library(transport).Version; ours != theirs {
+			return fmt.Errorf("%s has %s %s, and %s has %s.\nInstall one version on every node", first.Name, name, ours, h.Name, theirs)
+		}
+	}
+	oneDomain := len(hosts) == 1 || first.Fabric != "" && !slices.ContainsFunc(hosts, func(h Host) bool { return h.Fabric != first.Fabric })
+	if transport == "nvshmem" && !oneDomain {
+		for _, h := range hosts {
+			if err := h.IBGDA.Check(); err != nil {
+				return on(hosts, h, err)
+			}
+		}
+	}
+	return nil
+}
+
+func warnings(hosts []Host, transport string) (all []string) {
+	for _, h := range hosts {
+		warn := func(format string, args ...any) { all = append(all, on(hosts, h, fmt.Errorf(format, args...)).Error()) }
+		older := func(name string, l Library) {
+			if l.CUDA != 0 && l.CUDA < h.Driver.CUDA {
+				warn("%s %s was built for CUDA %d, and the driver supports CUDA %d", name, l.Version, l.CUDA, h.Driver.CUDA)
+			}
+		}
+		older("NVRTC", h.NVRTC)
+		older(strings.ToUpper(transport), h.library(transport))
+		if first := hosts[0]; h.NVRTC.CUDA != first.NVRTC.CUDA {
+			warn("kernels are compiled by CUDA %d, and on %s by CUDA %d; the older decides the transport", h.NVRTC.CUDA, first.Name, first.NVRTC.CUDA)
+		}
+		if transport == "nccl" && len(hosts) > 1 && h.Fabric == "" && !slices.ContainsFunc(h.NICs, func(n NIC) bool { return n.Active }) {
+			warn("no RDMA port is active, so NCCL will use sockets, which are far slower")
+		}
+	}
+	return all
+}
+
+func (h Host) library(transport string) Library {
+	return map[string]Library{"nccl": h.NCCL, "nvshmem": h.NVSHMEM}[transport]
+}
+
+// on names the host in an error, if there are several.
+func on(hosts []Host, h Host, err error) error {
+	if len(hosts) == 1 {
+		return err
+	}
+	return fmt.Errorf("on %s: %w", h.Name, err)
+}

@@ -1,0 +1,133 @@
+package dl
+
+import (
+	"bytes"
+	"debug/elf"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Version is a library's release: major, minor, patch.
+type Version [3]int
+
+// ParseVersion reads a version such as 2.30.7.
+func ParseVersion(s string) (v Version, err error) {
+	if _, err := fmt.Sscanf(s, "%d.%d.%d", &v[0], &v[1], &v[2]); err != nil || v.String() != s {
+		return Version{}, fmt.Errorf("%q is not a version of the form 2.30.7", s)
+	}
+	return v, nil
+}
+
+func (v Version) String() string { return fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2]) }
+
+// Before reports whether v is older than w.
+func (v Version) Before(w Version) bool { return slices.Compare(v[:], w[:]) < 0 }
+
+// Copy is one installation of a library, mapped into this process.
+type Copy struct {
+	Library
+	Path    string // of the file that is really mapped, with links resolved
+	Version Version
+	CUDA    int // the major that it was built for, or 0 if the file does not tell
+	// Headers is the include folder of this very version, or "" if none lies beside the library.
+	Headers string
+}
+
+type mapping struct {
+	start, end uintptr
+	path       string
+}
+
+func mappings() (all []mapping) {
+	maps, _ := os.ReadFile("/proc/self/maps") // without /proc nothing is known to be mapped
+	for line := range strings.Lines(string(maps)) {
+		var m mapping
+		if _, err := fmt.Sscanf(line, "%x-%x", &m.start, &m.end); err == nil && strings.Contains(line, " /") {
+			m.path = strings.TrimSuffix(line[strings.Index(line, " /")+1:], "\n")
+			m.path = strings.TrimSuffix(m.path, " (deleted)")
+			all = append(all, m)
+		}
+	}
+	return all
+}
+
+// Mapped returns the paths of the files in this process's memory whose names match.
+func Mapped(name *regexp.Regexp) (paths []string) {
+	for _, m := range mappings() {
+		if name.MatchString(filepath.Base(m.path)) && !slices.Contains(paths, m.path) {
+			paths = append(paths, m.path)
+		}
+	}
+	return paths
+}
+
+// PathOf returns the file in which one of the library's functions lies, or failing that the name it was opened by.
+func (l Library) PathOf(f Func) string {
+	for _, m := range mappings() {
+		if m.start <= f.addr && f.addr < m.end {
+			return m.path
+		}
+	}
+	return l.Name
+}
+
+// CUDAMajor returns the CUDA major that the library in a file was built for, or 0 if it does not tell. NCCL names it
+// in its version string, and the compiler in the GPU code that it emits.
+func CUDAMajor(path string) (major int) {
+	if !strings.Contains(path, "/") {
+		return 0
+	}
+	file, err := elf.Open(path)
+	if err != nil {
+		return 0
+	}
+	defer file.Close()
+	const (
+		most     = 4 << 20 // GPU code runs to hundreds of megabytes
+		compiler = "Cuda compilation tools, release "
+	)
+	for _, place := range [][2]string{{".rodata", "+cuda"}, {".nv_fatbin", compiler}, {"__nv_relfatbin", compiler}} {
+		if section := file.Section(place[0]); section != nil {
+			data, _ := io.ReadAll(io.LimitReader(section.Open(), most)) // a part may do
+			_, rest, _ := bytes.Cut(data, []byte(place[1]))
+			if _, err := fmt.Fscanf(bytes.NewReader(rest), "%d.", &major); err == nil {
+				return major
+			}
+		}
+	}
+	return 0
+}
+
+// FindHeaders returns the include folder that was installed with the library at path. It is the one in which a
+// header, named relative to it, defines the three macros as the library's version.
+func FindHeaders(path string, v Version, header string, macros [3]string) string {
+	folder := filepath.Dir(path)
+	// System packages pair lib/nvshmem/12 with include/nvshmem_12.
+	perMajor := filepath.Base(filepath.Dir(folder)) + "_" + filepath.Base(folder)
+	for range 4 { // from lib/x86_64-linux-gnu/nvshmem/12 up to the prefix
+		folder = filepath.Dir(folder)
+		for _, include := range []string{filepath.Join(folder, "include"), filepath.Join(folder, "include", perMajor)} {
+			if text, err := os.ReadFile(filepath.Join(include, header)); err == nil && definedVersion(text, macros) == v {
+				return include
+			}
+		}
+	}
+	return ""
+}
+
+func definedVersion(header []byte, macros [3]string) (v Version) {
+	for line := range strings.Lines(string(header)) {
+		if words := strings.Fields(line); len(words) >= 3 && words[0] == "#define" {
+			if i := slices.Index(macros[:], words[1]); i >= 0 {
+				v[i], _ = strconv.Atoi(words[2]) // anything else is no version
+			}
+		}
+	}
+	return v
+}
