@@ -25,6 +25,8 @@ type launch struct {
 	args []any
 	// exclusive keeps the next kernel from starting early, because this one writes counts or weights.
 	exclusive bool
+	// foreign queues a transport's work, which has no kernel of ours.
+	foreign func(*Backend, launch) error
 }
 
 // planner turns operations into launches. It calls no driver but to allocate scratch memory, and without a back
@@ -99,6 +101,8 @@ func (p *planner) planNext(list []ops.Op) (int, error) {
 		p.meet(&op, nil)
 	case ops.Await:
 		p.meet(nil, &op)
+	case extension:
+		p.extend(op)
 	default:
 		return 0, fmt.Errorf("the CUDA back end has no kernel for %T", op)
 	}
@@ -126,7 +130,7 @@ func (p *planner) scratch(name string, size int) uint64 {
 func distinctKernels(launches []launch) []kernel {
 	var kernels []kernel
 	for _, l := range launches {
-		if !slices.Contains(kernels, l.kernel) {
+		if l.foreign == nil && !slices.Contains(kernels, l.kernel) {
 			kernels = append(kernels, l.kernel)
 		}
 	}

@@ -33,13 +33,20 @@ func (b *Backend) Record(list ...ops.Op) (ops.Program, error) {
 	}
 	kernels := make([]*driver.Kernel, len(launches))
 	for i, l := range launches {
+		if l.foreign != nil {
+			continue
+		}
 		if kernels[i], err = b.card.load(l.kernel); err != nil {
 			return nil, b.explain(err)
 		}
 	}
 	graph, err := b.stream.Capture(func() error {
 		for i, l := range launches {
-			if err := b.queue(kernels[i], l, b.target.earlyLaunch && i > 0 && !launches[i-1].exclusive); err != nil {
+			if l.foreign != nil {
+				if err := l.foreign(b, l); err != nil {
+					return err
+				}
+			} else if err := b.queue(kernels[i], l, b.target.earlyLaunch && i > 0 && !launches[i-1].exclusive); err != nil {
 				return fmt.Errorf("launching %v: %w", l.kernel, err)
 			}
 		}

@@ -136,7 +136,7 @@ func (b *Backend) download(dst []byte, addr uint64, s staging) (wait func() erro
 	queued = cmp.Or(queued, b.stream.Mark(s.done))
 	return func() error {
 		if err := cmp.Or(queued, s.done.Wait()); err != nil {
-			return b.explain(err)
+			return cmp.Or(b.health.failure(), b.explain(err)) // a kernel that is stuck in a library says why, and traps
 		}
 		copy(dst, s.memory)
 		return b.health.failure()
