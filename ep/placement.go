@@ -2,6 +2,7 @@ package ep
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"slices"
 )
@@ -65,6 +66,21 @@ func (p Placement) Held(rank int) []int { return slices.Clone(p.held[rank]) }
 func (p Placement) String() string {
 	digest := sha256.Sum256(fmt.Append(nil, p.held))
 	return fmt.Sprintf("%d experts on %d ranks (%x)", p.Experts(), p.Ranks(), digest[:8])
+}
+
+// MarshalJSON writes each rank's experts, by slot.
+func (p Placement) MarshalJSON() ([]byte, error) { return json.Marshal(p.held) }
+
+// UnmarshalJSON checks what it reads, as NewPlacement does.
+func (p *Placement) UnmarshalJSON(data []byte) (err error) {
+	var held [][]int
+	if err := json.Unmarshal(data, &held); err != nil {
+		return err
+	}
+	all := slices.Concat(held...)
+	slices.Sort(all)
+	*p, err = NewPlacement(len(slices.Compact(all)), held)
+	return err
 }
 
 func (p Placement) mostSlots() (n int) {

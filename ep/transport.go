@@ -2,7 +2,14 @@ package ep
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/shunt/shunt/ops"
 )
 
 // Group is a rank's place among ranks that may be in other processes, as a transport needs it to start.
@@ -11,7 +18,77 @@ type Group struct {
 	// Gather gives each rank what all of them passed, by rank. Every rank must make the same calls in the same order.
 	// It fails on all if one is lost. Nothing secret may go through it.
 	Gather func(ctx context.Context, mine []byte) ([][]byte, error)
-	Log    *slog.Logger
+	// Address is the IP address at which the other ranks reach this one. It is empty if all are on one host.
+	Address string
+	Log     *slog.Logger
+}
+
+// Share gathers a value from each rank, as JSON. If any rank passes an error, all return the first, with its rank.
+func Share[T any](ctx context.Context, g Group, mine T, failure error) ([]T, error) {
+	type part struct {
+		Value   T
+		Failure string
+	}
+	own := part{Value: mine}
+	if failure != nil {
+		own = part{Failure: failure.Error()}
+	}
+	data, err := json.Marshal(own)
+	if err != nil {
+		return nil, err
+	}
+	parts, err := g.Gather(ctx, data)
+	if err != nil {
+		return nil, err
+	}
+	values, first := make([]T, len(parts)), error(nil)
+	for rank, data := range parts {
+		var p part
+		if err = json.Unmarshal(data, &p); err == nil && p.Failure != "" {
+			err = errors.New(p.Failure)
+		}
+		// A peer's echo is the cause only if no rank knows a better one.
+		if err != nil && (first == nil || isEcho(first) && !isEcho(err)) {
+			first = fmt.Errorf("rank %d: %w", rank, err)
+		}
+		values[rank] = p.Value
+	}
+	return values, first
+}
+
+func isEcho(err error) bool { return strings.Contains(err.Error(), ops.ErrPeerFailed.Error()) }
+
+// Meet returns when every rank has called it. If any passes an error, all return the first.
+func (g Group) Meet(ctx context.Context, failure error) error {
+	_, err := Share(ctx, g, struct{}{}, failure)
+	return err
+}
+
+// Agree is the function Agree, for ranks that each have only their own settings.
+func (g Group) Agree(ctx context.Context, c Config) error {
+	configs, err := Share(ctx, g, c, nil)
+	if err != nil {
+		return err
+	}
+	return Agree(configs)
+}
+
+// Refine returns the largest domains that lie within those of both lists. An empty list stands for one domain.
+func Refine(a, b []int) (sizes []int) {
+	var ends []int
+	for _, list := range [][]int{a, b} {
+		end := 0
+		for _, size := range list {
+			end += size
+			ends = append(ends, end)
+		}
+	}
+	slices.Sort(ends)
+	start := 0
+	for _, end := range slices.Compact(ends) {
+		sizes, start = append(sizes, end-start), end
+	}
+	return sizes
 }
 
 // Transport is one rank's end of a path between processes. Each transport's package has a function
@@ -25,6 +102,6 @@ type Transport interface {
 	Domains() []int
 	// Connect makes the windows. All ranks call it together, once.
 	Connect(ctx context.Context, c Config) (Link, error)
-	// Close frees the windows, once the back end has no work left. It waits for no peer that has failed.
+	// Close frees the windows, once the back end has no work left and before it is closed. It waits for no peer that has failed.
 	Close() error
 }

@@ -1,0 +1,111 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/shunt/shunt/ep"
+)
+
+// IsWorker reports whether this process was started as a worker.
+func IsWorker() bool { return os.Getenv(workerVariable) != "" }
+
+// Member is a worker's end of its connection to the leader.
+type Member struct {
+	Seat
+	inbox
+	wire     *wire
+	gathered inbox
+	tasks    sync.WaitGroup
+	closed   chan struct{}
+}
+
+// Attach connects a worker to its leader. Once the leader has gone, the process exits unless Close is called soon.
+func Attach() (*Member, error) {
+	socket := os.NewFile(workerSocket, "parent")
+	conn, err := net.FileConn(socket)
+	if err != nil {
+		return nil, fmt.Errorf("%s is set, but shunt did not start this process: %w", workerVariable, err)
+	}
+	socket.Close()
+	m := &Member{inbox: newInbox(), gathered: newInbox(), wire: newWire(conn), closed: make(chan struct{})}
+	_, body, err := m.wire.read(maxHello)
+	if err == nil {
+		err = json.Unmarshal(body, &m.Seat)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("the leader gave this worker no rank: %w", err), conn.Close())
+	}
+	m.tasks.Go(func() { m.wire.beat(m.ctx) })
+	m.tasks.Go(func() {
+		m.cancel(m.listen())
+		m.gathered.cancel(fmt.Errorf("the leader has ended the group: %w", context.Canceled))
+		select {
+		case <-m.closed:
+		case <-time.After(grace):
+			os.Exit(1)
+		}
+	})
+	return m, nil
+}
+
+func (m *Member) listen() error {
+	for {
+		k, body, err := m.wire.read(maxFrame)
+		if err != nil {
+			return fmt.Errorf("the leader has gone: %v", err) //nolint:errorlint // io.EOF would mean that all is well
+		}
+		switch k {
+		case kindMessage:
+			m.put(body)
+		case kindGather:
+			m.gathered.put(body)
+		case kindBroken:
+			m.gathered.cancel(errors.New(string(body)))
+		case kindEnd:
+			return endOf(body)
+		}
+	}
+}
+
+// Context ends when the leader has told this worker to end, or has gone.
+func (m *Member) Context() context.Context { return m.ctx }
+
+// Send sends the leader a message.
+func (m *Member) Send(message []byte) error { return m.wire.write(kindMessage, message) }
+
+// Group returns the group of the first ranks, of which this must be one.
+func (m *Member) Group(ranks int, log *slog.Logger) ep.Group {
+	return ep.Group{Rank: m.Rank, Ranks: ranks, Address: m.Address, Log: log, Gather: func(ctx context.Context, mine []byte) (all [][]byte, err error) {
+		// A rank that leaves one gather is out of step for all later ones.
+		defer context.AfterFunc(ctx, func() { m.gathered.cancel(context.Cause(ctx)) })()
+		if err := context.Cause(m.gathered.ctx); err != nil {
+			return nil, err
+		}
+		if err := m.wire.writeJSON(kindGather, gatherPart{ranks, mine}); err != nil {
+			return nil, err
+		}
+		body, err := m.gathered.Receive()
+		if err == nil {
+			err = json.Unmarshal(body, &all)
+		}
+		return all, err
+	}}
+}
+
+// Close tells the leader that this worker ends, and why unless all is well.
+func (m *Member) Close(cause error) error {
+	m.wire.end(cause)
+	close(m.closed)
+	m.cancel(net.ErrClosed)
+	err := m.wire.Close()
+	m.tasks.Wait()
+	return err
+}

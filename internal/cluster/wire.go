@@ -1,0 +1,157 @@
+package cluster
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// kind is a frame's first byte. The length of its body follows, in four.
+type kind byte
+
+const (
+	kindHello   kind = iota + 1 // a node asks for a seat. This and kindEnd keep their numbers in every version
+	kindEnd                     // the sender's last frame: why it ends, or nothing if all is well
+	kindSeat                    // the leader's answer to a hello, and the first frame that a worker gets
+	kindMessage                 // for Receive
+	kindGather                  // a rank's part, or all of them
+	kindBroken                  // why no gather can finish any more
+	kindOutput                  // a line that a worker on another node printed
+	kindPulse
+)
+
+const (
+	headerSize = 5
+	// The largest bodies. A step can hold the prompts of all of a rank's sequences.
+	maxFrame, maxHello = 1 << 30, 1 << 20
+	// pulse is how often each side shows that it lives.
+	pulse = 250 * time.Millisecond
+)
+
+// wire carries frames. Any goroutine may write, and one may read.
+type wire struct {
+	net.Conn
+	in    *bufio.Reader
+	heard atomic.Bool
+
+	mu  sync.Mutex
+	out *bufio.Writer
+}
+
+func newWire(c net.Conn) *wire {
+	const buffer = 64 << 10
+	return &wire{Conn: c, in: bufio.NewReaderSize(c, buffer), out: bufio.NewWriterSize(c, buffer)}
+}
+
+func (w *wire) write(k kind, body []byte) error {
+	if len(body) > maxFrame {
+		return fmt.Errorf("a frame of %d bytes is over the limit of %d", len(body), maxFrame)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	// The writer keeps its first error for Flush.
+	_, _ = w.out.Write(binary.LittleEndian.AppendUint32(append(w.out.AvailableBuffer(), byte(k)), uint32(len(body))))
+	_, _ = w.out.Write(body)
+	return w.out.Flush()
+}
+
+func (w *wire) writeJSON(k kind, value any) error {
+	body, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return w.write(k, body)
+}
+
+// end sends the last frame, if the other side still listens.
+func (w *wire) end(cause error) {
+	var body []byte
+	if cause != nil {
+		body = []byte(cause.Error())
+	}
+	_ = w.SetWriteDeadline(time.Now().Add(time.Second))
+	_ = w.write(kindEnd, body)
+}
+
+func (w *wire) read(limit int) (kind, []byte, error) {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(w.in, header[:]); err != nil {
+		return 0, nil, err
+	}
+	k, size := kind(header[0]), binary.LittleEndian.Uint32(header[1:])
+	if k < kindHello || k > kindPulse || int64(size) > int64(limit) {
+		return 0, nil, fmt.Errorf("a malformed frame came: of kind %d, with %d bytes where the limit is %d", k, size, limit)
+	}
+	body := make([]byte, size)
+	_, err := io.ReadFull(w.in, body)
+	w.heard.Store(true)
+	return k, body, err
+}
+
+// beat sends pulses until ctx ends.
+func (w *wire) beat(ctx context.Context) {
+	for sleep(ctx, pulse) && w.write(kindPulse, nil) == nil {
+	}
+}
+
+// watch returns an error once nothing has come for some time, or nil when ctx ends. It counts pulses and not the clock's
+// time, so a job that was suspended as a whole carries on.
+func (w *wire) watch(ctx context.Context, patience time.Duration) error {
+	for silence := time.Duration(0); sleep(ctx, pulse); {
+		if silence += pulse; w.heard.Swap(false) {
+			silence = 0
+		} else if silence >= patience {
+			return fmt.Errorf("no sign of life for %v", patience)
+		}
+	}
+	return nil
+}
+
+// sleep reports whether ctx outlasted the pause.
+func sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-time.After(pause):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// inbox holds the messages that have come, and then the reason why no more will.
+type inbox struct {
+	messages chan []byte
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+}
+
+func newInbox() inbox {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	return inbox{make(chan []byte, 64), ctx, cancel}
+}
+
+func (b inbox) put(message []byte) {
+	select {
+	case b.messages <- message:
+	case <-b.ctx.Done():
+	}
+}
+
+// Receive waits for the other side's next message. The error is io.EOF if it has ended and all was well.
+func (b inbox) Receive() ([]byte, error) {
+	select {
+	case message := <-b.messages:
+		return message, nil
+	case <-b.ctx.Done():
+		if len(b.messages) > 0 {
+			return <-b.messages, nil
+		}
+		return nil, context.Cause(b.ctx)
+	}
+}

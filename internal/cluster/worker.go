@@ -1,0 +1,159 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+)
+
+// Worker is the leader's end of its connection to a rank.
+type Worker struct {
+	inbox
+	wire    *wire
+	process *process // nil on another node
+	host    string
+	tasks   sync.WaitGroup
+	hungUp  chan struct{}
+}
+
+func newWorker(w *wire, p *process, host string) *Worker {
+	return &Worker{inbox: newInbox(), wire: w, process: p, host: host, hungUp: make(chan struct{})}
+}
+
+func (w *Worker) start(h *hub, seat Seat, c Config) {
+	_ = w.wire.writeJSON(kindSeat, seat) // reading finds out why not
+	w.tasks.Go(func() { w.wire.beat(w.ctx) })
+	w.tasks.Go(func() {
+		if err := w.wire.watch(w.ctx, c.Patience); err != nil {
+			w.cancel(err)
+			w.wire.Close()
+		}
+		h.lose(seat.Rank, context.Cause(w.ctx))
+	})
+	w.tasks.Go(func() {
+		defer close(w.hungUp)
+		err := w.listen(h, seat.Rank, c.Output)
+		if w.process == nil {
+			w.cancel(fmt.Errorf("the connection to its node broke: %v", err)) //nolint:errorlint // io.EOF would mean that all is well
+		} else if w.ctx.Err() == nil {
+			w.cancel(errors.New(w.process.explain(err).Error()))
+		}
+	})
+}
+
+// listen goes on after the worker's last frame, since its node may have more of its output.
+func (w *Worker) listen(h *hub, rank int, output func(int, string)) error {
+	for {
+		k, body, err := w.wire.read(maxFrame)
+		if err != nil {
+			return err
+		}
+		switch k {
+		case kindMessage:
+			w.put(body)
+		case kindOutput:
+			output(rank, string(body))
+		case kindGather:
+			if err := h.add(rank, body); err != nil {
+				return err
+			}
+		case kindEnd:
+			w.cancel(endOf(body))
+		}
+	}
+}
+
+func endOf(body []byte) error {
+	if len(body) == 0 {
+		return io.EOF
+	}
+	return errors.New(string(body))
+}
+
+// Host returns the name of the worker's node.
+func (w *Worker) Host() string { return w.host }
+
+// Send sends a message. If the connection has broken, it returns what Receive will.
+func (w *Worker) Send(message []byte) error {
+	err := w.wire.write(kindMessage, message)
+	if err != nil && !sleep(w.ctx, time.Second) {
+		return context.Cause(w.ctx)
+	}
+	return err
+}
+
+// Close tells the worker to end, and why unless all is well. It returns when the worker has.
+func (w *Worker) Close(cause error) (err error) {
+	w.wire.end(cause)
+	w.cancel(io.EOF)
+	if w.process != nil {
+		err = w.process.reap()
+	}
+	select {
+	case <-w.hungUp:
+	case <-time.After(2 * grace):
+	}
+	w.wire.Close()
+	w.tasks.Wait()
+	return err
+}
+
+// gatherPart is what a rank gives to a gather among the first Ranks.
+type gatherPart struct {
+	Ranks int
+	Data  []byte
+}
+
+// hub completes the workers' gathers.
+type hub struct {
+	workers []*Worker
+
+	mu    sync.Mutex
+	parts map[int]map[int][]byte // by the size of the group, then rank
+}
+
+func (h *hub) add(rank int, body []byte) error {
+	var part gatherPart
+	if err := json.Unmarshal(body, &part); err != nil || part.Ranks <= rank || part.Ranks > len(h.workers) {
+		return errors.New("a malformed gather came")
+	}
+	h.mu.Lock()
+	parts := h.parts[part.Ranks]
+	if parts == nil {
+		parts = map[int][]byte{}
+		h.parts[part.Ranks] = parts
+	}
+	parts[rank] = part.Data
+	complete := len(parts) == part.Ranks
+	if complete {
+		delete(h.parts, part.Ranks)
+	}
+	h.mu.Unlock()
+	if !complete {
+		return nil
+	}
+	all := make([][]byte, len(parts))
+	for rank := range all {
+		all[rank] = parts[rank]
+	}
+	for _, w := range h.workers[:len(all)] {
+		_ = w.wire.writeJSON(kindGather, all) // its own reader finds out why not
+	}
+	return nil
+}
+
+// lose fails every gather from now on, unless the rank ended well.
+func (h *hub) lose(rank int, cause error) {
+	if errors.Is(cause, io.EOF) {
+		return
+	}
+	for other, w := range h.workers {
+		if other != rank {
+			_ = w.wire.write(kindBroken, fmt.Appendf(nil, "rank %d on %s: %v", rank, h.workers[rank].host, cause))
+		}
+	}
+}
