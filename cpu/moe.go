@@ -89,7 +89,11 @@ func (e *experts) run() {
 	rows = p.reset(layer{depth: e.width, cols: e.hidden, mode: ops.Store, dtype: ops.BF16, scale: 1}, len(choices))
 	perSource := e.capacity * e.topK
 	for i, c := range choices {
-		rows[i] = row{rowOf(bf16s(e.Scratch), i, e.width), rowOf(e.Out[c/perSource].Host, c%perSource, 2*e.hidden)}
+		outs := e.Out
+		if e.Lone != nil && ops.IsLone(rowOf(i32s(e.Slots), c/e.topK, e.topK)) {
+			outs = e.Lone
+		}
+		rows[i] = row{rowOf(bf16s(e.Scratch), i, e.width), rowOf(outs[c/perSource].Host, c%perSource, 2*e.hidden)}
 	}
 	e.multiply(rows, bf16s(e.Down), e.hidden*e.width)
 }

@@ -8,9 +8,9 @@ const segmentUnits = 128
 // mover returns the launch of a kernel whose warps share out the segments of some rows. With a budget, each of that
 // many blocks fills a multiprocessor.
 func (p *planner) mover(k kernel, rows, rowUnits, budget int, args ...any) launch {
-	warps, most := 4, 16*p.multiprocessors
+	warps, most := 4, tune("movers", 16)*p.multiprocessors
 	if budget > 0 {
-		warps, most = 32, budget
+		warps, most = 24, budget
 	}
 	blocks := ceilDiv(max(rows, 1)*ceilDiv(rowUnits, segmentUnits), warps)
 	return launch{kernel: k, blocks: min(blocks, most), threads: 32 * warps, args: args}
@@ -21,9 +21,9 @@ type healthArgs struct{ device, mailbox uint64 }
 type inboxArgs struct{ rows, scales, ids, weights uint64 }
 
 type scatterArgs struct {
-	in                               inboxArgs
-	live, places, sent, firsts, load uint64
-	skip, most, rank                 int32
+	in                                        inboxArgs
+	live, places, sent, firsts, factors, load uint64
+	skip, most, rank                          int32
 }
 
 func (p *planner) scatter(op ops.Scatter) {
@@ -34,11 +34,11 @@ func (p *planner) scatter(op ops.Scatter) {
 	in, hidden := op.In, op.In.Rows.Dim(1)
 	k := newKernel("scatter", constants{
 		"kTargets": len(op.To), "kHidden": hidden, "kTopK": in.IDs.Dim(1), "kIds": op.Places.Dim(0), "kCopies": op.Places.Dim(1),
-		"kFromFP8": in.Scales.Present(), "kToFP8": op.To[0].Scales.Present(), "kPowerOfTwo": op.PowerOfTwo, "kPortable": !p.hopper,
+		"kFromFP8": in.Scales.Present(), "kToFP8": op.To[0].Scales.Present(), "kPowerOfTwo": op.PowerOfTwo, "kPortable": !p.hopper, "kHint": tune("hint", 0),
 	})
 	args := scatterArgs{
 		inboxArgs{in.Rows.Addr, in.Scales.Addr, in.IDs.Addr, in.Weights.Addr},
-		op.Rows.Live.Addr, op.Places.Addr, op.Sent.Addr, op.Firsts.Addr, op.Load.Addr, int32(op.Skip), int32(op.Rows.Max), int32(op.Rank),
+		op.Rows.Live.Addr, op.Places.Addr, op.Sent.Addr, op.Firsts.Addr, op.Factors.Addr, op.Load.Addr, int32(op.Skip), int32(op.Rows.Max), int32(op.Rank),
 	}
 	p.add(p.mover(k, op.Rows.Max, hidden/8, op.Multiprocessors, args, to, p.health))
 }
@@ -47,7 +47,7 @@ func (p *planner) giveBack(op ops.Return) {
 	hidden := op.In.Dim(-1)
 	k := newKernel("give_back", constants{
 		"kSources": len(op.Out), "kCapacity": op.Choices.Dim(1), "kTopK": op.Choices.Dim(2), "kHidden": hidden,
-		"kIndexed": op.Indexed, "kSum": op.Sum,
+		"kIndexed": op.Indexed, "kSum": op.Sum, "kLoneSent": op.LoneSent,
 	})
 	p.add(p.mover(k, len(op.Out)*op.MaxRows, hidden/8, op.Multiprocessors, op.Counts, op.In, op.Choices, op.Weights, op.Out))
 }
@@ -56,7 +56,7 @@ func (p *planner) pack(op ops.Pack) {
 	size := op.In.Dim(2) * op.In.DType.Size()
 	unit := min(size&-size, 16)
 	k := newKernel("pack_rows", constants{
-		"kSources": op.Counts.Len(), "kCapacity": op.Positions.Dim(1), "kTopK": op.Positions.Dim(2), "kRowBytes": size, "kUnitBytes": unit,
+		"kSources": op.Counts.Len(), "kCapacity": op.Positions.Dim(1), "kTopK": op.Positions.Dim(2), "kRowBytes": size, "kUnitBytes": unit, "kHint": tune("hint", 0),
 	})
 	p.add(p.mover(k, op.Counts.Len()*op.MaxRows, size/unit, op.Multiprocessors, op.Counts, op.Positions, op.In, op.Out))
 }

@@ -1,6 +1,10 @@
 package cuda
 
-import "github.com/shunt/shunt/ops"
+import (
+	"slices"
+
+	"github.com/shunt/shunt/ops"
+)
 
 type routeArgs struct{ logits, ids, weights uint64 }
 
@@ -44,7 +48,7 @@ func (p *planner) experts(route *ops.Route, op ops.Experts) {
 	sort := launch{
 		kernel: newKernel("group", constants{
 			"kSources": sources, "kCapacity": op.In.Dim(1), "kTopK": topK, "kSlots": slots, "kHidden": hidden,
-			"kTileRows": tileRows, "kRoute": route != nil, "kNormalize": route != nil && route.Normalize,
+			"kTileRows": tileRows, "kLone": op.Lone != nil, "kRoute": route != nil, "kNormalize": route != nil && route.Normalize,
 		}),
 		blocks: min(ceilPow2(rows/2048), 32), threads: min(32*ceilDiv(op.MaxRows*topK, 32), 1024),
 	}
@@ -52,7 +56,7 @@ func (p *planner) experts(route *ops.Route, op ops.Experts) {
 	if route != nil {
 		sort.threads, routing = 32*tokens, routeArgs{route.Logits.Addr, route.IDs.Addr, route.Weights.Addr}
 	}
-	sort.args = []any{op.Counts, op.Slots, routing, groups, op.Out}
+	sort.args = []any{op.Counts, op.Slots, routing, groups, slices.Concat(op.Out, op.Lone)}
 	p.add(sort)
 
 	tables := productArgs{count: groups.tileCount, tiles: groups.tiles, scale: 1}

@@ -81,7 +81,7 @@ func (p *planner) product(pr product) {
 	if p.streams(pr.workload) {
 		warps, batch := p.streamSplit(pr)
 		p.add(launch{
-			kernel: newKernel("product_stream", shape, constants{"kWarps": warps, "kBatch": batch, "kPrefetch": !pr.gather && tune("prefetch", 1) > 0 && (!pr.grouped || tune("prefetch", 1) > 1)}),
+			kernel: newKernel("product_stream", shape, constants{"kWarps": warps, "kBatch": batch}),
 			blocks: pr.columnTiles(streamColumns), blockRows: pr.mostTiles, threads: 32 * warps, args: []any{pr.args},
 		})
 		return

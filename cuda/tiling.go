@@ -113,8 +113,18 @@ func (t target) tiling(pr product) tiling {
 // It aims at enough warps to fill the card once.
 func (t target) streamSplit(pr product) (warps, batch int) {
 	steps, blocks := ceilDiv(pr.depth(), 32), pr.typicalTiles*pr.columnTiles(streamColumns)
-	batch = tune("batch", 4)
-	warps = max(min(tune("warps", 24)*t.multiprocessors/blocks, ceilDiv(steps, batch), 16), 2)
+	batch = tune("batch", 8)
+	if pr.grouped {
+		batch = tune("gbatch", 8)
+	}
+	if pr.tileRows > 8 || steps < batch*tune("least", 16) && blocks < 32 {
+		batch = 4
+	}
+	fill := tune("warps", 24)
+	if pr.grouped {
+		fill = tune("gwarps", 24)
+	}
+	warps = max(min(fill*t.multiprocessors/blocks, ceilDiv(steps, batch), 16), 2)
 	for warps > 2 && steps%(warps*batch) != 0 && steps%batch == 0 {
 		warps--
 	}

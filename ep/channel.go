@@ -28,9 +28,11 @@ type channel struct {
 	returns                     []ops.Tensor  // for each origin, where its outputs go next
 	homes                       []ops.Tensor  // the same at a gateway, for the origins served
 
-	sent                  ops.Tensor // I32 [1]
-	firsts, onwardFirsts  ops.Tensor // as in ops.Scatter; the second by the origin served
-	ones, unsummedOutputs ops.Tensor // only with sums
+	sent ops.Tensor // I32 [1]
+
+	// These exist only with sums. The first two are as in ops.Scatter, and the next two the same by the origin served.
+	firsts, factors, onwardFirsts, onwardFactors ops.Tensor
+	unsummedOutputs                              ops.Tensor
 }
 
 // leg is a rank's signal at the end of one leg, and its mail.
@@ -70,8 +72,8 @@ func newChannel(a *ops.Arena, link Link, index int, buffers []buffer) *channel {
 	}
 	if b.sums {
 		b.firsts, b.onwardFirsts = a.New(ops.I32, capacity, c.TopK), a.New(ops.I32, len(b.origins), capacity, c.TopK)
-		b.ones, b.unsummedOutputs = a.New(ops.F32, capacity, c.TopK), a.New(ops.BF16, len(t), capacity, c.TopK, c.Hidden)
-		a.Fill(b.ones, ops.Bytes(slices.Repeat([]float32{1}, b.ones.Len())))
+		b.factors, b.onwardFactors = a.New(ops.F32, b.firsts.Shape...), a.New(ops.F32, b.onwardFirsts.Shape...)
+		b.unsummedOutputs = a.New(ops.BF16, len(t), capacity, c.TopK, c.Hidden)
 	}
 	b.layArrivals()
 	b.layOutward()

@@ -113,7 +113,7 @@ func TestConformanceFindsFaults(t *testing.T) {
 		"groups' start": {"top 32/low latency", changing(func(op *ops.Sort) { op.Alignment = 1 })},
 		"in the groups": {"top 32/throughput", changing(func(op *ops.Pack) { op.Counts = op.Counts.Slice(0, 1) })},
 		"sum of token":  {"hidden 2880/low latency", changing(func(op *ops.Combine) { op.Scale *= 1.0001 })},
-		"channel":       {"top 32/throughput", changing(func(op *ops.Return) { op.Weights = ops.Tensor{} })},
+		"channel":       {"top 32/throughput", changing(func(op *ops.Return) { op.Sum = false })},
 		"the layout":    {"replicas/throughput", changing(func(op *ops.Layout) { op.Rank++ })},
 	} {
 		c := cases[slices.IndexFunc(cases, func(c conformance.Case) bool { return c.Name == fault.in })]
@@ -156,7 +156,7 @@ func newGroup(t *testing.T, open backendtest.Open, lowLatency bool, timeout time
 			list = append(list, ops.Route{Rows: tokens.Rows, Logits: must(ops.Upload(b, ops.F32, logits, 1, experts)), IDs: tokens.IDs, Weights: tokens.Weights})
 		}
 		list = append(list, must(x.Apply(tokens, func(r ep.Received) (fills []ops.Op) {
-			for _, to := range r.Out {
+			for _, to := range slices.Concat(r.Out, r.Lone) {
 				fills = append(fills, ops.Random{Mean: 1, Out: to})
 			}
 			return fills

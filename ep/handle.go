@@ -36,7 +36,7 @@ func (h *Handle) SendDispatch() []ops.Op {
 		Rows: ops.Count{Live: t.Rows.Live, Max: h.rows}, Skip: h.first, Rank: h.x.link.Rank,
 		In:     ops.Inbox{Rows: t.Hidden, IDs: t.IDs, Weights: t.Weights}.Map(h.share),
 		Places: h.outwardPlaces, To: h.targets, PowerOfTwo: h.x.link.Config.Precision == FP8PowerOfTwo,
-		Sent: h.sent, Firsts: h.firsts, Load: h.x.Load, Multiprocessors: h.budget,
+		Sent: h.sent, Firsts: h.firsts, Factors: h.factors, Load: h.x.Load, Multiprocessors: h.budget,
 	})
 }
 
@@ -50,7 +50,7 @@ func (h *Handle) ReceiveDispatch() (list []ops.Op) {
 				Places: h.onwardPlaces, To: to, Multiprocessors: h.budget,
 			}
 			if h.sums {
-				op.Firsts = h.onwardFirsts.At(seat)
+				op.Firsts, op.Factors = h.onwardFirsts.At(seat), h.onwardFactors.At(seat)
 			}
 			list = append(list, op)
 		}
@@ -67,12 +67,16 @@ type Received struct {
 	// Out is, for each origin, BF16 [capacity, topK, hidden]: where the experts' unweighted outputs go. Where no partial
 	// sums are made, that is the origin's own window.
 	Out []ops.Tensor
+	// Lone, unless nil, takes Out's place for a token that has only one choice on this rank. With nothing to add up, such an
+	// output goes straight on its way.
+	Lone []ops.Tensor
 }
 
 // Received returns where the dispatch's tokens are, from ReceiveDispatch until SendCombine.
 func (h *Handle) Received() Received {
 	r := Received{Counts: h.dispatched.counts, MaxRows: h.rows, Inbox: h.own.inbox, Out: slices.Clone(h.returns)}
 	if h.sums {
+		r.Lone = slices.Clone(h.returns)
 		for origin := range r.Out {
 			r.Out[origin] = h.unsummedOutputs.At(origin)
 		}
@@ -80,12 +84,14 @@ func (h *Handle) Received() Received {
 	return r
 }
 
-// SendCombine sends the outputs that were written to Received().Out. SendGrouped is the other way to do it.
+// SendCombine sends the outputs that were written where Received says. SendGrouped is the other way to do it.
 func (h *Handle) SendCombine() []ops.Op {
 	if !h.sums {
 		return h.finish(h.back)
 	}
-	return h.finish(h.back, h.giveBack(h.unsummedOutputs, h.own.inbox.IDs))
+	op := h.giveBack(h.unsummedOutputs, h.own.inbox.IDs)
+	op.LoneSent = true
+	return h.finish(h.back, op)
 }
 
 func (h *Handle) giveBack(outputs, choices ops.Tensor) ops.Return {
@@ -111,7 +117,7 @@ func (h *Handle) ReceiveCombine(s Sum) (list []ops.Op) {
 			Sum: h.sums, Out: h.homes, Multiprocessors: h.budget,
 		}
 		if h.sums {
-			relay.Choices = h.onwardFirsts
+			relay.Choices, relay.Weights = h.onwardFirsts, h.onwardFactors
 		}
 		list = append(list, h.awaitAsGateway(h.relayed, h.back), relay)
 	}
@@ -121,7 +127,7 @@ func (h *Handle) ReceiveCombine(s Sum) (list []ops.Op) {
 		Scale: s.Scale, Out: h.share(s.Out), Addend: h.share(s.Addend), Multiprocessors: h.budget,
 	}
 	if h.sums {
-		sum.IDs, sum.Weights = h.firsts, h.ones
+		sum.IDs, sum.Weights = h.firsts, h.factors
 	}
 	return append(h.finish(h.homeward, list...), h.await(h.combined, h.back), sum)
 }

@@ -47,9 +47,12 @@ type Scatter struct {
 	To         []Inbox
 	PowerOfTwo bool // rounds the scales of a cast up
 
-	Sent   Tensor // I32 [1], optional: gets the number of rows sent
-	Firsts Tensor // I32 [capacity, topK], optional: gets 0 for a row's first choice of each inbox, and NoExpert for the others
-	Load   Tensor // U64 [ids], optional: grows by the times that each is chosen
+	Sent Tensor // I32 [1], optional: gets the number of rows sent
+	Load Tensor // U64 [ids], optional: grows by the times that each is chosen
+	// Firsts and Factors are the IDs and Weights with which to add up what comes back from a Return with Sum. They are optional,
+	// both or neither. A row's first choice of each inbox has the id 0, and the others NoExpert. Its factor is its weight if
+	// it is the only one there, and otherwise 1.
+	Firsts, Factors Tensor
 
 	Multiprocessors int
 }
@@ -57,18 +60,18 @@ type Scatter struct {
 // Return writes the outputs of choices to the ranks that await them. For each source s, token t < Counts[s] and
 // choice k that is not NoExpert, the output y is In[s, t, k] or, if Indexed, In[Choices[s, t, k]].
 //
-// Without Sum, Out[s][t, k] = y. With it, the outputs of a token, times their Weights if there are any, are added
-// in float32 in the order of k, and go to the Out[s][t, k] of the first.
+// Without Sum, Out[s][t, k] = y. With it, the outputs of a token, times their Weights, are added in float32 in
+// the order of k, and go to the Out[s][t, k] of the first. A lone output is not weighted, so it need not pass through
+// here at all: LoneSent says that it has not.
 type Return struct {
 	Counts  Tensor // I32 [sources]
 	MaxRows int    // no entry of Counts is larger
 
-	In      Tensor // BF16 [..., hidden]
-	Choices Tensor // I32 [sources, capacity, topK]
-	Weights Tensor // F32 [sources, capacity, topK]
-	Indexed bool
-	Sum     bool
-	Out     []Tensor // for each source, BF16 [capacity, topK, hidden]
+	In                     Tensor // BF16 [..., hidden]
+	Choices                Tensor // I32 [sources, capacity, topK]
+	Weights                Tensor // F32 [sources, capacity, topK]
+	Indexed, Sum, LoneSent bool
+	Out                    []Tensor // for each source, BF16 [capacity, topK, hidden]
 
 	Multiprocessors int
 }

@@ -36,7 +36,27 @@ type Experts struct {
 
 	Scratch Tensor   // BF16 [sources * capacity * min(topK, slots), width]
 	Out     []Tensor // for each source, BF16 [capacity, topK, hidden]; may lie in that source's window
+	Lone    []Tensor // optional: takes Out's place for a token that has one choice here
 	Touched Tensor   // I32 [1]: grows by the number of slots that had a token, and wraps round
+}
+
+// OutputsOf returns a token's rows of Out or of Lone, on a back end in host memory.
+func (e Experts) OutputsOf(source, token int) Tensor {
+	if e.Lone != nil && IsLone(Elems[int32](e.Slots.At(source).At(token).Host)) {
+		return e.Lone[source].At(token)
+	}
+	return e.Out[source].At(token)
+}
+
+// IsLone reports whether exactly one of a token's choices is not NoExpert.
+func IsLone(choices []int32) bool {
+	n := 0
+	for _, choice := range choices {
+		if choice != NoExpert {
+			n++
+		}
+	}
+	return n == 1
 }
 
 // Combine adds the experts' outputs to the residual stream: Out[t] += Scale * Σₖ Weights[t, k] * In[t, k].

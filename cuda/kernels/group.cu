@@ -3,7 +3,7 @@
 // Every block counts all choices, and then places those of its own share of the experts, so no block waits for another.
 // The order of an expert's rows varies between runs, and changes no result.
 //
-// Constants: kSources, kCapacity, kTopK, kSlots, kHidden, kTileRows; kRoute, to do ops.Route first, for one source with
+// Constants: kSources, kCapacity, kTopK, kSlots, kHidden, kTileRows; kLone; kRoute, to do ops.Route first, for one source with
 // at most a row for each warp; kNormalize.
 #include "route.cuh"
 #include "tile.cuh"
@@ -42,9 +42,10 @@ DEVICE void layOut(int* cursors, const Groups& out) {
   }
 }
 
-// counts: [kSources], slots: [kSources, kCapacity, kTopK], outputs: [kCapacity, kTopK, kHidden] for each source
+// counts: [kSources], slots: [kSources, kCapacity, kTopK], outputs: [kCapacity, kTopK, kHidden] for each source,
+// and if kLone once more, for its tokens with one choice
 KERNEL void __launch_bounds__(1024) group(const int* counts, const int* slots, Route route, Groups out,
-                                          const __grid_constant__ Array<bf16*, kSources> outputs) {
+                                          const __grid_constant__ Array<bf16*, kLone ? 2 * kSources : kSources> outputs) {
   __shared__ int cursors[kSlots];
   for (int slot = threadIdx.x; slot < kSlots; slot += blockDim.x) cursors[slot] = 0;
   const int warp = warpId(), firstCount = counts[0];
@@ -86,7 +87,10 @@ KERNEL void __launch_bounds__(1024) group(const int* counts, const int* slots, R
   forEachChoice([&](int source, int choice, int slot) {
     if ((slot & (gridDim.x - 1)) != blockIdx.x) return; // the grid is a power of two
     const int row = atomicAdd(&cursors[slot], 1);
-    out.gather[row] = source * kCapacity + choice / kTopK;
-    out.scatter[row] = outputs.at[source] + u64(choice) * kHidden;
+    const int token = source * kCapacity + choice / kTopK;
+    int chosen = 0;
+    for (int k = 0; kLone && k < kTopK; k++) chosen += slots[token * kTopK + k] != kNoExpert;
+    out.gather[row] = token;
+    out.scatter[row] = outputs.at[chosen == 1 ? kSources + source : source] + u64(choice) * kHidden;
   });
 }

@@ -30,9 +30,6 @@ KERNEL void __launch_bounds__(32 * kWarps) product_stream(const __grid_constant_
   };
 #pragma unroll
   for (int step = 0; step < kBatch; step++) loadWeights(0, step);
-  if constexpr (kPrefetch && kRounds > 1) {
-    if (warp == 0 && t < 2) prefetch((t ? lower : upper) + kRoundDepth, 2 * (kDepth - kRoundDepth));
-  }
 
   const bf16* in[kRowOctets];
 #pragma unroll

@@ -20,6 +20,7 @@ struct Scatter {
   const int* live;
   const Place* places;
   int *sent, *firsts;
+  float* factors;
   u64* load;
   int skip, most, rank;
 };
@@ -54,6 +55,8 @@ struct Payload {
       if (s.unit(i) >= kOctets) continue;
       const u64 at = u64(s.row) * kOctets + s.unit(i);
       if (kToFP8) static_cast<uint2*>(to.rows)[at] = narrow[i];
+      else if (kHint == 1) __stcs(static_cast<uint4*>(to.rows) + at, wide[i]);
+      else if (kHint == 2) __stcg(static_cast<uint4*>(to.rows) + at, wide[i]);
       else static_cast<uint4*>(to.rows)[at] = wide[i];
       if (kToFP8 && s.unit(i) % kScaleOctets == 0) to.scales[s.row * kScales + s.unit(i) / kScaleOctets] = scales[i];
     }
@@ -70,6 +73,7 @@ KERNEL void __launch_bounds__(1024, 1)
     Payload payload(op.in, s);
     const Choice choice(op.in.ids, s.row, op.places, op.rank + op.skip + s.row);
     const bool first = firstWith(choice.place.to) && choice.goes();
+    const bool lone = __match_any_sync(kAllLanes, choice.place.to) == 1u << laneId();
     if (s.leads() && laneId() < kTopK) {
       const int at = s.row * kTopK + laneId();
       const float weight = op.in.weights[at];
@@ -77,7 +81,7 @@ KERNEL void __launch_bounds__(1024, 1)
         targets.at[to].ids[at] = choice.place.to == to ? choice.place.id : kNoExpert;
         targets.at[to].weights[at] = weight;
       }
-      if (op.firsts) op.firsts[at] = first ? 0 : kNoExpert;
+      if (op.firsts) op.firsts[at] = first ? 0 : kNoExpert, op.factors[at] = lone ? weight : 1;
       if (op.load && choice.goes()) atomicAdd(op.load + choice.id, 1);
       if (choice.bad()) health.fail(kBadExpert, op.rank, 0);
     }

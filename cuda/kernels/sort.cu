@@ -17,8 +17,12 @@ KERNEL void __launch_bounds__(1024, 1) sort(const int* counts, const int* slots,
     return i < kSources * most && i % most < counts[i / most] ? i / most * kCapacity + i % most : -1;
   };
   const auto choicesOf = [&](int token, int (&choices)[kTopK]) {
+    struct alignas(kTopK % 4 ? 4 : 16) Row {
+      int at[kTopK];
+    };
+    const Row row = reinterpret_cast<const Row*>(slots)[max(token, 0)];
 #pragma unroll
-    for (int k = 0; k < kTopK; k++) choices[k] = token >= 0 ? slots[token * kTopK + k] : kNoExpert;
+    for (int k = 0; k < kTopK; k++) choices[k] = token >= 0 ? row.at[k] : kNoExpert;
   };
   int choices[kTopK];
   for (int i = threadIdx.x; i < kSources * most; i += blockDim.x) {

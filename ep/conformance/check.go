@@ -140,6 +140,8 @@ func (k *checker) exchange() {
 			out := k.outs.At(i)
 			if c == nil {
 				continue
+			} else if parity == 0 && c.lone && r.received.Lone != nil {
+				out = r.received.Lone[c.origin].At(c.row).At(c.k)
 			} else if parity == 0 {
 				out = r.received.Out[c.origin].At(c.row).At(c.k)
 			}

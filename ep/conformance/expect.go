@@ -21,6 +21,7 @@ func (k *checker) rankOf(origin, token int, expert int32) int {
 // choice is one that this rank must have received.
 type choice struct {
 	origin, row, k, expert, slot int
+	lone                         bool
 	bytes                        []byte
 	scales                       []float32
 }
@@ -57,6 +58,9 @@ func (k *checker) checkReceived(r round) (choices []choice) {
 			c.bytes, c.scales = k.dispatched(b.rows[token*hidden:][:hidden])
 			slots[i], choices = int32(c.slot), append(choices, c)
 			got.check(c.row, c, "the inbox")
+		}
+		for i := len(choices) - 1; i >= 0 && choices[i].origin == origin; i-- {
+			choices[i].lone = ops.IsLone(slots[choices[i].row*topK:][:topK])
 		}
 		expect(k, read[int32](k, inbox.IDs), slots, "the slots from rank %d", origin)
 		expect(k, read[float32](k, inbox.Weights), b.weights[min(r.first, b.count)*topK:][:count*topK], "the weights from rank %d", origin)

@@ -27,7 +27,7 @@ type EPResult struct {
 	Tokens int    `json:"tokens"` // of each rank
 	Mode   string `json:"mode"`
 	// Phase is "dispatch", which ends with the rows in the windows and sorted by an index; "packed dispatch", which also
-	// copies them into that order; or "combine", which begins with the outputs where Received.Out says.
+	// copies them into that order; or "combine", which begins with the outputs where ep.Received says.
 	Phase        string  `json:"phase"`
 	Microseconds float64 `json:"microseconds"`
 	// Bandwidth is the bytes a second that one rank sends, to itself too, as DeepEP counts them.
@@ -167,7 +167,7 @@ func newEPRank(b ops.Backend, link ep.Link, tokens, repeats int) (*epRank, error
 	}
 	r, groups := &epRank{backend: b, counts: x.NewCounts(a)}, rounds[0].NewGroups(a, 128)
 	setUp := []ops.Op{ops.Random{Seed: 1, Deviation: 1, Out: t.Hidden}, ops.Random{Seed: 2, Deviation: 1, Out: t.Weights}, x.Layout(t, r.counts)}
-	for _, outputs := range rounds[0].Received().Out {
+	for _, outputs := range slices.Concat(rounds[0].Received().Out, rounds[0].Received().Lone) {
 		setUp = append(setUp, ops.Random{Seed: 3, Deviation: 1, Out: outputs})
 	}
 	var lists [epPrograms][]ops.Op

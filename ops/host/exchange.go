@@ -44,19 +44,24 @@ func (d *Device) scatter(op ops.Scatter) {
 				d.fail(op.Rank, ops.PhaseDispatch, ops.ErrBadExpert)
 			}
 			targets[k] = place.To
-			mark := int32(ops.NoExpert)
-			if place != nowhere {
-				row[int32](op.To[place.To].IDs, t)[k] = place.ID
-				if op.Load.Present() {
-					ops.Elems[uint64](op.Load.Host)[id]++
-				}
-				if !slices.Contains(targets[:k], place.To) {
-					mark = 0
-					sendRow(op.To[place.To], op.In, t, op.PowerOfTwo)
-				}
-			}
 			if op.Firsts.Present() {
-				row[int32](op.Firsts, t)[k] = mark
+				row[int32](op.Firsts, t)[k], row[float32](op.Factors, t)[k] = ops.NoExpert, 1
+			}
+			if place == nowhere {
+				continue
+			}
+			row[int32](op.To[place.To].IDs, t)[k] = place.ID
+			if op.Load.Present() {
+				ops.Elems[uint64](op.Load.Host)[id]++
+			}
+			first := slices.Index(targets[:], place.To)
+			if first == k {
+				sendRow(op.To[place.To], op.In, t, op.PowerOfTwo)
+			}
+			if op.Firsts.Present() && first == k {
+				row[int32](op.Firsts, t)[k], row[float32](op.Factors, t)[k] = 0, row[float32](op.In.Weights, t)[k]
+			} else if op.Firsts.Present() {
+				row[float32](op.Factors, t)[first] = 1
 			}
 		}
 	}
@@ -89,6 +94,10 @@ func eachToken(counts ops.Tensor, capacity int, visit func(source, t, i int)) {
 func giveBack(op ops.Return) {
 	topK, sum := op.Choices.Dim(2), make([]float32, op.In.Dim(-1))
 	eachToken(op.Counts, op.Choices.Dim(1), func(source, t, i int) {
+		lone := ops.IsLone(row[int32](op.Choices, i))
+		if lone && op.LoneSent {
+			return
+		}
 		var first []ops.BFloat16
 		for k, choice := range row[int32](op.Choices, i) {
 			if choice == ops.NoExpert {
@@ -98,7 +107,7 @@ func giveBack(op ops.Return) {
 				choice = int32(i*topK + k)
 			}
 			y, out := row[ops.BFloat16](op.In, int(choice)), row[ops.BFloat16](op.Out[source], t*topK+k)
-			if !op.Sum {
+			if !op.Sum || lone {
 				copy(out, y)
 				continue
 			}
@@ -106,11 +115,7 @@ func giveBack(op ops.Return) {
 				first = out
 				clear(sum)
 			}
-			weight := float32(1)
-			if op.Weights.Present() {
-				weight = row[float32](op.Weights, i)[k]
-			}
-			addScaled(sum, weight, y)
+			addScaled(sum, row[float32](op.Weights, i)[k], y)
 		}
 		for c := range first {
 			first[c] = ops.ToBF16(sum[c])

@@ -133,6 +133,9 @@ func (r *rig) choose(choices []int32, slots, total int, skewed bool) {
 
 func testExperts(r *rig, most int, s expertsShape) {
 	op := r.loneExperts(s, most)
+	for source := 0; source < s.sources && s.sources > 1; source++ {
+		op.Lone = append(op.Lone, r.alloc(fmt.Sprintf("Lone[%d]", source), ops.BF16, op.Out[source].Shape...))
+	}
 	p := r.record(op)
 	for _, run := range replays(most) {
 		skewed := run.live == most && !run.outliers
@@ -155,7 +158,7 @@ func testExperts(r *rig, most int, s expertsShape) {
 				}
 			}
 		}
-		blank(op.Out...)
+		blank(slices.Concat(op.Out, op.Lone)...)
 		r.check(fmt.Sprintf("counts=%v outliers=%t skewed=%t", ints(op.Counts), run.outliers, skewed), p)
 	}
 }

@@ -114,7 +114,7 @@ func (r *rig) verifyRoute(op ops.Route) {
 func (r *rig) verifyExperts(op ops.Experts) {
 	hidden, width, topK := op.In.Dim(2), op.Down.Dim(2), op.Slots.Dim(2)
 	exact := op
-	exact.Out = nil
+	exact.Out, exact.Lone = nil, nil
 	chosen := make([][]choice, op.GateUp.Dim(0))
 	for s, count := range ints(op.Counts) {
 		exact.Out = append(exact.Out, temporary(ops.F32, int(count), topK, hidden))
@@ -141,7 +141,7 @@ func (r *rig) verifyExperts(op ops.Experts) {
 		}
 		slack := product(inner.slack, magnitudes(op.Down.At(slot)), width)
 		for i, c := range choices {
-			r.expect(c.in(op.Out), estimate{values(c.in(exact.Out)), row(slack, i, hidden)})
+			r.expect(op.OutputsOf(c.source, c.token).At(c.k), estimate{values(c.in(exact.Out)), row(slack, i, hidden)})
 		}
 	}
 	r.adopt(op.Scratch)

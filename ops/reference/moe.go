@@ -60,7 +60,7 @@ func experts(op ops.Experts) {
 			for t := range int(count) {
 				if k := slices.Index(ints(op.Slots.At(s).At(t)), int32(slot)); k >= 0 {
 					x.data = append(x.data, load(op.In.At(s).At(t)).data...)
-					outs = append(outs, op.Out[s].At(t).At(k))
+					outs = append(outs, op.OutputsOf(s, t).At(k))
 				}
 			}
 		}

@@ -1,0 +1,119 @@
+#!/usr/bin/env bash
+# Runs the GPU tests and the benchmarks of docs/performance.md, PyTorch's side included.
+#
+#   scripts/gpu.sh build DIR             builds the binaries; needs Go and no GPU
+#   scripts/gpu.sh run DIR [PART ...]    runs them; needs an 80 GB card, PyTorch and transformers, and no Go
+#
+# Without parts it runs all of them, in about ten minutes. The part "start" writes 61 GB to $SCRATCH (/dev/shm).
+set -uo pipefail
+
+parts=(tests sanitizer accuracy model moe exchange long sampling deterministic http start)
+packages=(cuda models engine ep internal/bench)
+if (($# < 2)) || [[ $1 != build && $1 != run ]]; then
+	echo "usage: $0 build DIR | run DIR [${parts[*]}]" >&2
+	exit 2
+fi
+mkdir -p "$2" && bin=$(cd "$2" && pwd) && cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+if [[ $1 == build ]]; then
+	go build -trimpath -ldflags=-s -o "$bin/shunt" ./cmd/shunt || exit
+	for package in "${packages[@]}"; do
+		go test -c -trimpath -ldflags=-s -o "$bin/${package##*/}.test" "./$package" || exit
+	done
+	exit
+fi
+
+export SHUNT_REQUIRE_GPU=1 SHUNT_DEVICE=cuda SHUNT_LOG_LEVEL=warn PYTHONUNBUFFERED=1
+scratch=$(mktemp -d "${SCRATCH:-/dev/shm}/shunt.XXXXXX") || exit
+trap 'rm -rf "$scratch"' EXIT
+qwen=scripts/shapes/qwen3-30b-a3b olmoe=scripts/shapes/olmoe-1b-7b
+port=${PORT:-8471}
+url=http://127.0.0.1:$port
+
+shunt() { timeout 300 "$bin/shunt" "$@"; }
+bench() { echo "-- $*" && shunt bench model --load-format dummy "$@"; }
+run_tests() { (cd "$1" && "${@:3}" "$bin/${1##*/}.test" -test.timeout 5m -test.run "$2"); }
+
+part_tests() {
+	run_tests cuda 'Operations|Deterministic'
+	run_tests models 'Families/cuda'
+	run_tests engine 'Test(SameBits|DecodingAgreesWithScoring|Endings)/cuda'
+	run_tests ep 'Test(Conformance$|RandomGroups|BackToBack|BadID|AbsentRank|TransportError|RouterRow|WaitedTime)/cuda'
+}
+
+part_sanitizer() {
+	local memcheck=(compute-sanitizer --tool memcheck --error-exitcode 1)
+	run_tests cuda 'Operations/(tuned|portable)/ops' "${memcheck[@]}"
+	run_tests ep 'Conformance$/cuda$/(one_rank|FP8|replicas)' "${memcheck[@]}"
+}
+
+part_accuracy() { python3 scripts/accuracy.py random "$scratch/layers" --cache "$scratch/expected" --shunt "$bin/shunt"; }
+
+part_model() { bench $qwen --prefill 512,2048,8192 --decode 1,2,3,4,5,8,9,16,17,32,33,64,65,128,129; }
+
+part_moe() {
+	shunt bench moe $qwen
+	python3 scripts/pytorch_peers.py moe exchange copy
+}
+
+part_exchange() {
+	shunt bench ep --ep-size 8
+	shunt bench ep --ep-size 8 --fp8
+	for ranks in 1 4; do bench $olmoe --prefill 0 --decode 128 --ep-size $ranks; done
+}
+
+part_long() { bench $qwen --prefill 32768 --decode 1,4 --prompt-len 32768 --repeat 1; }
+part_sampling() { bench $qwen --prefill 0 --decode 1,128 --full-sampling; }
+part_deterministic() { bench $qwen --deterministic; }
+
+# Starts a server, and prints the time to its first token.
+serve() {
+	local began=$EPOCHREALTIME
+	"$bin/shunt" serve --port "$port" "$@" &
+	server=$!
+	until curl -sf -o /dev/null "$url/v1/completions" -d '{"model": "any", "prompt": [1, 2, 3], "max_tokens": 1}'; do
+		kill -0 "$server" && sleep 0.05 || return
+	done
+	awk "BEGIN { printf \"first token %.1f s after launch\n\", $EPOCHREALTIME - $began }"
+}
+
+stop() {
+	grep -E 'VmHWM|RssAnon|RssShmem' "/proc/$server/status" | xargs
+	kill "$server" && wait "$server"
+}
+
+part_http() {
+	local load=(--concurrency 192 --prompt-len 256 --output-len 256 --requests 384)
+	shunt bench offline $qwen --load-format dummy "${load[@]}"
+	serve $qwen --load-format dummy
+	shunt bench serve "$url" "${load[@]}"
+	shunt bench serve "$url" --concurrency 32 --output-len 128 --long-prompt 32768
+	curl -s "$url/metrics" | grep '^shunt.*preemptions'
+	stop
+	"$bin/bench.test" -test.run '^$' -test.bench ServerEvents -test.benchtime 2s | grep ^Benchmark
+}
+
+part_start() {
+	python3 scripts/random_checkpoint.py $qwen "$scratch/checkpoint"
+	for kernels in compiled cached; do
+		echo "-- kernels $kernels"
+		SHUNT_CACHE=$scratch/cache serve "$scratch/checkpoint"
+		stop
+	done
+}
+
+shift 2
+(($#)) || set -- "${parts[@]}"
+nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
+status=0
+for part; do
+	echo "== $part (at $SECONDS s)"
+	# A failure ends its part, with any server that it started, and no other.
+	(
+		set -e
+		trap '[[ -z ${server-} ]] || kill "$server" 2>/dev/null || true' EXIT
+		"part_$part"
+	)
+	(($? == 0)) || { echo "== $part FAILED" && status=1; }
+done
+exit $status
