@@ -71,7 +71,7 @@ serve() {
 	local began=$EPOCHREALTIME
 	"$bin/shunt" serve --port "$port" "$@" &
 	server=$!
-	until curl -sf -o /dev/null "$url/v1/completions" -d '{"model": "any", "prompt": [1, 2, 3], "max_tokens": 1}'; do
+	until shunt bench serve "$url" --concurrency 1 --requests 1 --prompt-len 16 --output-len 1 &>/dev/null; do
 		kill -0 "$server" && sleep 0.05 || return
 	done
 	awk "BEGIN { printf \"first token %.1f s after launch\n\", $EPOCHREALTIME - $began }"
@@ -88,7 +88,7 @@ part_http() {
 	serve $qwen --load-format dummy
 	shunt bench serve "$url" "${load[@]}"
 	shunt bench serve "$url" --concurrency 32 --output-len 128 --long-prompt 32768
-	curl -s "$url/metrics" | grep '^shunt.*preemptions'
+	python3 -c "import urllib.request as r; print(r.urlopen('$url/metrics').read().decode())" | grep '^shunt_preemptions'
 	stop
 	"$bin/bench.test" -test.run '^$' -test.bench ServerEvents -test.benchtime 2s | grep ^Benchmark
 }
