@@ -2,10 +2,12 @@ package cuda
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"regexp"
 
 	"github.com/shunt/shunt/cuda/internal/driver"
+	"github.com/shunt/shunt/cuda/internal/nvcc"
 	"github.com/shunt/shunt/cuda/internal/nvrtc"
 	"github.com/shunt/shunt/internal/dl"
 )
@@ -32,11 +34,21 @@ func mappedDriver() string {
 // Compiler returns the NVRTC that compiles the kernels: the newest that the driver supports, or the newest of all
 // where no driver starts.
 func Compiler() (Component, error) {
-	const newestKnown = 13
-	d, _ := Driver()
-	c, err := nvrtc.Find(cmp.Or(d.Major, newestKnown))
+	c, err := nvrtc.Find(newestMajor())
 	if err != nil {
 		return Component{}, err
 	}
 	return Component{Path: c.Path, Major: c.Major, Minor: c.Minor}, nil
+}
+
+// ToolkitCompiler returns the path of the nvcc that compiles the kernels which include a library's headers.
+func ToolkitCompiler(ctx context.Context) (string, error) {
+	c, err := nvcc.Find(ctx, newestMajor())
+	return c.Path, err
+}
+
+func newestMajor() int {
+	const newestKnown = 13
+	d, _ := Driver()
+	return cmp.Or(d.Major, newestKnown)
 }

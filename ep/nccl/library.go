@@ -55,7 +55,7 @@ func askVersion(getVersion dl.Func) (dl.Version, error) {
 		return dl.Version{}, errors.New("it has no ncclGetVersion, so it is not NCCL, or older than 2.3")
 	}
 	var code int32
-	if status := callLibrary(getVersion, uintptr(unsafe.Pointer(&code))); status != 0 {
+	if status := int32(getVersion.Call(uintptr(unsafe.Pointer(&code)))); status != 0 {
 		return dl.Version{}, fmt.Errorf("ncclGetVersion failed with status %d", status)
 	}
 	if code < 1000 {
@@ -63,10 +63,6 @@ func askVersion(getVersion dl.Func) (dl.Version, error) {
 	}
 	return decodeVersion(int(code)), nil
 }
-
-//go:uintptrescapes
-//go:noinline
-func callLibrary(f dl.Func, args ...uintptr) int { return f.CallAfter(dl.Func{}, 0, args) }
 
 // decodeVersion reads NCCL_VERSION_CODE, which gave the minor one digit until 2.8 and gives it two since.
 func decodeVersion(code int) dl.Version {

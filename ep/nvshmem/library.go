@@ -41,7 +41,7 @@ func loadLibrary(newestCUDA int) (dl.Copy, error) {
 		return dl.Copy{}, err
 	}
 	var major, minor, patch int32
-	callLibrary(api.GetVersion, uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)), uintptr(unsafe.Pointer(&patch)))
+	api.GetVersion.Call(uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)), uintptr(unsafe.Pointer(&patch)))
 
 	c := dl.Copy{Library: library, Path: library.PathOf(api.GetVersion), Version: dl.Version{int(major), int(minor), int(patch)}}
 	c.CUDA = dl.CUDAMajor(c.Path)
@@ -58,12 +58,6 @@ func loadLibrary(newestCUDA int) (dl.Copy, error) {
 	}
 	return c, nil
 }
-
-// callLibrary calls a function that returns nothing.
-//
-//go:uintptrescapes
-//go:noinline
-func callLibrary(f dl.Func, args ...uintptr) { f.CallAfter(dl.Func{}, 0, args) }
 
 // ProbeIBGDA returns what this host has of the things that NVSHMEM needs between nodes. Its Check says what is missing.
 func ProbeIBGDA() ep.IBGDA {

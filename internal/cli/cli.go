@@ -32,10 +32,11 @@ const (
 // root is the whole command line. A command has a method Run(context.Context, *environment) error, whose context ends
 // at the first SIGINT or SIGTERM.
 type root struct {
-	Serve serveCmd `cmd:"" help:"Serve a model over OpenAI's HTTP API."`
-	Batch batchCmd `cmd:"" help:"Run a file of requests, and write a file of results."`
-	Chat  chatCmd  `cmd:"" help:"Talk to a model in the terminal."`
-	Bench benchCmd `cmd:"" help:"Measure speed."`
+	Serve  serveCmd  `cmd:"" help:"Serve a model over OpenAI's HTTP API."`
+	Batch  batchCmd  `cmd:"" help:"Run a file of requests, and write a file of results."`
+	Chat   chatCmd   `cmd:"" help:"Talk to a model in the terminal."`
+	Doctor doctorCmd `cmd:"" help:"Check this host, and say what to do about what is wrong."`
+	Bench  benchCmd  `cmd:"" help:"Measure speed."`
 
 	LogLevel  slog.Level       `default:"info" placeholder:"info" help:"The least that is logged: debug, info, warn or error."`
 	LogFormat string           `default:"text" enum:"text,json" help:"How logs are written: text or json."`

@@ -1,4 +1,3 @@
-// Package doctor examines a host: what it has, what is wrong with it, and what to do about that.
 package doctor
 
 import (
@@ -23,32 +22,45 @@ func CPUHost() ep.Host {
 // process, but opens no GPU and starts no transport. What fails is recorded in the result.
 func Host() ep.Host {
 	r := Report{Host: CPUHost()}
-	for _, p := range probes {
-		p.run(&r)
+	for _, s := range probes {
+		s.run(&r)
 	}
 	return r.Host
 }
 
-// probe fills in a part of a report, by running foreign code.
-type probe struct {
-	name string
-	run  func(*Report)
+// step fills in a part of a report, by running code that may crash or hang.
+type step struct {
+	doing       string
+	run         func(*Report)
+	problem     func(*Report) *string // where its failure is recorded
+	callsDriver bool
 }
 
-var probes = []probe{
-	{"driver", func(r *Report) {
+var probes = []step{
+	{"asking NVML for the GPUs", takeGPUs, func(r *Report) *string { return &r.NVML.Problem }, false},
+	{"starting the CUDA driver", func(r *Report) {
 		r.Host.Driver = component(cuda.Driver())
 		r.Host.GPUs, _ = cuda.Count() // its error is the driver's
-	}},
-	{"nvrtc", func(r *Report) { r.Host.NVRTC = component(cuda.Compiler()) }},
-	{"nccl", func(r *Report) { r.Host.NCCL = library(nccl.Load()) }},
-	{"nvshmem", func(r *Report) { r.Host.NVSHMEM = library(nvshmem.Load()) }},
-	{"ibgda", func(r *Report) { r.Host.IBGDA = nvshmem.ProbeIBGDA() }},
+	}, func(r *Report) *string { return &r.Host.Driver.Problem }, true},
+	{"loading NVRTC", func(r *Report) { r.Host.NVRTC = component(cuda.Compiler()) },
+		func(r *Report) *string { return &r.Host.NVRTC.Problem }, true},
+	{"loading NCCL", func(r *Report) { r.Host.NCCL = library(nccl.Load()) },
+		func(r *Report) *string { return &r.Host.NCCL.Problem }, true},
+	{"loading NVSHMEM and GDRCopy", func(r *Report) { r.Host.NVSHMEM, r.Host.IBGDA = library(nvshmem.Load()), nvshmem.ProbeIBGDA() },
+		func(r *Report) *string { return &r.Host.NVSHMEM.Problem }, true},
 }
 
-// Report is all that was found.
-type Report struct {
-	Host ep.Host `json:"host"`
+func takeGPUs(r *Report) {
+	inventory, err := cuda.TakeInventory()
+	r.NVML = NVML{Driver: inventory.Driver, Problem: text(err)}
+	for i, gpu := range inventory.GPUs {
+		r.GPUs = append(r.GPUs, placeGPU(gpu, "/sys/bus/pci/devices", r.Host.NICs))
+		if i == 0 {
+			r.Host.Fabric = gpu.Fabric
+		} else if gpu.Fabric != r.Host.Fabric {
+			r.Host.Fabric = ""
+		}
+	}
 }
 
 func component(c cuda.Component, err error) ep.Library {
@@ -59,12 +71,16 @@ func component(c cuda.Component, err error) ep.Library {
 }
 
 func library(c dl.Copy, err error) ep.Library {
-	l := ep.Library{Path: c.Path, CUDA: c.CUDA, Headers: c.Headers}
+	l := ep.Library{Path: c.Path, CUDA: c.CUDA, Headers: c.Headers, Problem: text(err)}
 	if c.Version != (dl.Version{}) {
 		l.Version = c.Version.String()
 	}
-	if err != nil {
-		l.Problem = err.Error()
-	}
 	return l
+}
+
+func text(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
 }

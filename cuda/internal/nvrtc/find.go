@@ -1,10 +1,10 @@
 package nvrtc
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/shunt/shunt/internal/dl"
 )
@@ -19,7 +19,9 @@ const leastMajor, leastMinor = 12, 3
 func Find(newestMajor int) (*Compiler, error) {
 	if path := os.Getenv(Variable); path != "" {
 		c, err := load(path, newestMajor)
-		if err != nil {
+		if errors.Is(err, dl.ErrAbsent) {
+			return nil, fmt.Errorf("%s: %s is not on the loader's path", Variable, path)
+		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", Variable, err)
 		}
 		return c, nil
@@ -27,12 +29,12 @@ func Find(newestMajor int) (*Compiler, error) {
 	rejected := ""
 	for major := newestMajor; major >= leastMajor; major-- {
 		name := fmt.Sprintf("libnvrtc.so.%d", major)
-		for _, path := range append([]string{name}, installed(name)...) {
+		for _, path := range append([]string{name}, dl.Installed(name)...) {
 			c, err := load(path, newestMajor)
 			if err == nil {
 				return c, nil
 			}
-			if c != nil || path != name {
+			if !errors.Is(err, dl.ErrAbsent) {
 				rejected += err.Error() + ".\n"
 			}
 		}
@@ -46,7 +48,6 @@ func Find(newestMajor int) (*Compiler, error) {
 		rejected, pip, newestMajor, Variable)
 }
 
-// load returns the compiler with the error if its version is all that is wrong.
 func load(path string, newestMajor int) (*Compiler, error) {
 	// The compiler opens this companion by name, which works off the loader's path only if it is already loaded.
 	if filepath.IsAbs(path) {
@@ -60,28 +61,9 @@ func load(path string, newestMajor int) (*Compiler, error) {
 	case err != nil:
 		return nil, err
 	case c.Major > newestMajor:
-		return c, fmt.Errorf("%s is NVRTC %d.%d, and the driver supports CUDA %d at most", path, c.Major, c.Minor, newestMajor)
+		return nil, fmt.Errorf("%s is NVRTC %d.%d, and the driver supports CUDA %d at most", path, c.Major, c.Minor, newestMajor)
 	case c.Major < leastMajor || c.Major == leastMajor && c.Minor < leastMinor:
-		return c, fmt.Errorf("%s is NVRTC %d.%d, and shunt needs %d.%d or newer", path, c.Major, c.Minor, leastMajor, leastMinor)
+		return nil, fmt.Errorf("%s is NVRTC %d.%d, and shunt needs %d.%d or newer", path, c.Major, c.Minor, leastMajor, leastMinor)
 	}
 	return c, nil
-}
-
-// installed returns the copies of a library in the places where the toolkit, conda and pip put them.
-func installed(name string) (paths []string) {
-	home, _ := os.UserHomeDir()
-	for _, root := range []string{
-		os.Getenv("CUDA_HOME"), os.Getenv("CONDA_PREFIX"), os.Getenv("VIRTUAL_ENV"),
-		"/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda", filepath.Join(home, ".local"), "/usr/local", "/usr",
-	} {
-		if !filepath.IsAbs(root) {
-			continue
-		}
-		for _, folder := range []string{"lib64", "lib", "lib/python3*/*-packages/nvidia/*/lib"} {
-			found, _ := filepath.Glob(filepath.Join(root, folder, name))
-			slices.Reverse(found) // higher versions first
-			paths = append(paths, found...)
-		}
-	}
-	return paths
 }

@@ -28,14 +28,15 @@ type Compiler struct {
 }
 
 func open(path string) (*Compiler, error) {
-	library, err := dl.Open(path)
+	library, err := dl.Load(path)
 	if err != nil {
 		return nil, err
 	}
-	c := &Compiler{Path: path}
+	c := &Compiler{}
 	if err := library.Bind(&c.api); err != nil {
 		return nil, err
 	}
+	c.Path = library.PathOf(c.api.Version)
 	var major, minor int32
 	err = call(c.api.Version, uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)))
 	c.Major, c.Minor = int(major), int(minor)

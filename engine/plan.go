@@ -1,0 +1,46 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/shunt/shunt/models"
+)
+
+// Plan is how Start would use the memory.
+type Plan struct {
+	// Context is the most tokens in a sequence. It is less than WantedContext if the cache holds no more.
+	Context       int          `json:"context"`
+	WantedContext int          `json:"wanted_context"`
+	Devices       []DevicePlan `json:"devices"`
+}
+
+// DevicePlan is one device's part of a Plan, in bytes.
+type DevicePlan struct {
+	Device string `json:"device"`
+	Free   int64  `json:"free"`
+	Fixed  int64  `json:"fixed"` // weights and buffers
+	Cache  int64  `json:"cache"`
+}
+
+// PlanMemory returns Start's plan, or why the model does not fit. It reads only config.json, allocates nothing on
+// the back ends, and closes them.
+func PlanMemory(c Config) (p Plan, err error) {
+	defer func() { err = errors.Join(err, closeAll(c.Backends)) }()
+	if err := c.setDefaults(); err != nil {
+		return p, err
+	}
+	model, err := models.Open(c.Model)
+	if err != nil {
+		return p, err
+	}
+	l, err := planLayout(&c, model)
+	if err != nil {
+		return p, err
+	}
+	p = Plan{Context: l.context, WantedContext: cmp.Or(c.MaxModelLen, model.MaxPositions)}
+	for _, d := range l.devices(&c) {
+		p.Devices = append(p.Devices, DevicePlan{d.Device, d.FreeMemory, d.fixed, l.cacheBytes(d, l.pages[d.ranks[0]])})
+	}
+	return p, nil
+}
