@@ -158,6 +158,7 @@ linters:
             - github.com/shunt/shunt/ops
             - github.com/shunt/shunt/cuda
             - github.com/shunt/shunt/internal/dl
+            - github.com/shunt/shunt/internal/cluster/pinned
         weights:
           files: ["${base-path}/weights/**", "!$test"]
           list-mode: lax

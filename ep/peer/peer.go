@@ -1,5 +1,5 @@
-// Package peer is the transport between ranks that can address each other's memory: CPU ranks in one process,
-// ranks that share a GPU, and GPUs with peer access.
+// Package peer is the transport between ranks that can address each other's memory: CPU ranks on one host, ranks that
+// share a GPU, and GPUs with peer access. Connect joins ranks in one process, and Open ranks in several.
 package peer
 
 import (

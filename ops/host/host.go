@@ -84,6 +84,8 @@ func (d *Device) bindExchange(op ops.Op) func() {
 		return func() { d.signal(op) }
 	case ops.Await:
 		return func() { d.await(op) }
+	case ops.Call:
+		return op.Do
 	case ops.Return:
 		return func() { giveBack(op) }
 	case ops.Sort:

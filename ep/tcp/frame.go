@@ -1,0 +1,98 @@
+package tcp
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"slices"
+	"sync/atomic"
+
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ops"
+)
+
+// A frame is a verb, then an offset in the receiver's window and a value, each of 8 bytes. The window bounds its size.
+const (
+	verbPut     = iota + 1 // the value is the number of bytes that follow
+	verbSignal             // the value is a flag's
+	verbGoodbye            // the connection's end is no failure
+
+	headerSize = 17
+)
+
+func appendHeader(out []byte, verb byte, offset int, value uint64) []byte {
+	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(append(out, verb), uint64(offset)), value)
+}
+
+// appendParcel adds a put for each run of picked bytes, and then the signal.
+func appendParcel(out []byte, p *ep.Parcel) []byte {
+	flag := ops.Elems[uint64](p.Flag.Host)[0]
+	for i := 0; i < len(p.Pieces) && flag < ops.Poison; i++ {
+		out = appendPiece(out, &p.Pieces[i], int(ops.Elems[int32](p.Count.Host)[0]))
+	}
+	return appendHeader(out, verbSignal, p.FlagOffset, flag)
+}
+
+func appendPiece(out []byte, p *ep.Piece, rows int) []byte {
+	size := p.Data.Dim(-1) * p.Data.DType.Size()
+	var lo, hi int // the run so far, in parts of that size
+	flush := func() {
+		if lo < hi {
+			out = append(appendHeader(out, verbPut, p.Offset+lo*size, uint64((hi-lo)*size)), p.Data.Host[lo*size:hi*size]...)
+		}
+	}
+	pick := func(part int) {
+		if part != hi {
+			flush()
+			lo = part
+		}
+		hi = part + 1
+	}
+	for t := range rows {
+		if p.Pick == ep.EveryRow {
+			pick(t)
+			continue
+		}
+		topK := p.Choices.Dim(-1)
+		choices := ops.Elems[int32](p.Choices.Host)[t*topK:][:topK]
+		switch first := slices.IndexFunc(choices, func(id int32) bool { return id != ops.NoExpert }); {
+		case first < 0:
+		case p.Pick == ep.ChosenRows:
+			pick(t)
+		case p.Pick == ep.FirstChoice:
+			pick(t*topK + first)
+		default:
+			for k, id := range choices {
+				if id != ops.NoExpert {
+					pick(t*topK + k)
+				}
+			}
+		}
+	}
+	flush()
+	return out
+}
+
+// deliver writes frames to a window, up to a goodbye.
+func deliver(window []byte, from io.Reader) error {
+	in, size := bufio.NewReaderSize(from, 32<<10), uint64(len(window))
+	var header [headerSize]byte
+	for {
+		if _, err := io.ReadFull(in, header[:]); err != nil {
+			return err
+		}
+		switch verb, offset, value := header[0], binary.LittleEndian.Uint64(header[1:]), binary.LittleEndian.Uint64(header[9:]); {
+		case verb == verbPut && offset <= size && value <= size-offset:
+			if _, err := io.ReadFull(in, window[offset:][:value]); err != nil {
+				return err
+			}
+		case verb == verbSignal && offset <= size-8 && offset%8 == 0:
+			ops.Elems[atomic.Uint64](window[offset:])[0].Store(value)
+		case verb == verbGoodbye:
+			return nil
+		default:
+			return fmt.Errorf("a malformed frame came: verb %d with %d at byte %d of %d", verb, value, offset, size)
+		}
+	}
+}

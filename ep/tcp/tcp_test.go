@@ -1,0 +1,105 @@
+package tcp
+
+import (
+	"bytes"
+	"context"
+	"crypto/ed25519"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"io"
+	"math"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ep/conformance"
+	"github.com/shunt/shunt/internal/backendtest"
+	"github.com/shunt/shunt/internal/cluster/pinned"
+	"github.com/shunt/shunt/internal/ranktest"
+	"github.com/shunt/shunt/ops"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func TestConformance(t *testing.T) {
+	ranktest.Conformance(t, ranktest.Options{Ranks: 8}, ranktest.Suite{Backend: backendtest.CPU, Open: Open})
+}
+
+func TestAcrossNamespaces(t *testing.T) {
+	network := ranktest.NewNetwork(t, 4)
+	ranktest.Conformance(t, ranktest.Options{Ranks: 4, Prefix: network.Prefix, Address: network.Address},
+		ranktest.Suite{Backend: backendtest.CPU, Open: Open, Select: ranktest.Named("replicas", "FP8/")})
+}
+
+func TestBrokenConnectionEndsTheWaitAtOnce(t *testing.T) {
+	ranktest.Run(t, ranktest.Options{Ranks: 2}, func(t *testing.T, g ep.Group) {
+		b := backendtest.CPU(t)
+		tr := must(Open(t.Context(), b, g))
+		defer tr.Close()
+		link := must(tr.Connect(t.Context(), conformance.StressConfig(1, 1)))
+		if g.Rank == 1 {
+			tr.(*transport).conns[0].Close()
+			return
+		}
+		err := conformance.Stress(b, link, func() error { return nil }, 1)
+		if !errors.Is(err, ops.ErrPeerFailed) || !strings.Contains(err.Error(), "the connection to rank 1 broke") {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+// Before rank 1 calls rank 0, three others do: one says nothing, one speaks HTTP, and one has another key.
+func TestOnlyRanksAreAnswered(t *testing.T) {
+	ranktest.Run(t, ranktest.Options{Ranks: 2}, func(t *testing.T, g ep.Group) {
+		gather, called := g.Gather, g.Rank == 0
+		g.Gather = func(ctx context.Context, mine []byte) ([][]byte, error) {
+			all, err := gather(ctx, mine)
+			if called || err != nil {
+				return all, err
+			}
+			called = true
+			var first struct {
+				Value struct {
+					Address string
+					Key     ed25519.PublicKey
+				}
+			}
+			must(0, json.Unmarshal(all[0], &first))
+			silent, plain := must(net.Dial("tcp", first.Value.Address)), must(net.Dial("tcp", first.Value.Address))
+			t.Cleanup(func() { silent.Close() })
+			must(io.WriteString(plain, "GET / HTTP/1.0\r\n\r\n"))
+			other := must(tls.Dial("tcp", first.Value.Address, must(pinned.Config(ed25519.NewKeyFromSeed(make([]byte, 32)), first.Value.Key))))
+			for _, conn := range []net.Conn{plain, other} {
+				if n, err := conn.Read(make([]byte, 1)); err == nil {
+					t.Errorf("a stranger got %d bytes", n)
+				}
+				conn.Close()
+			}
+			return all, nil
+		}
+		b := backendtest.CPU(t)
+		tr := must(Open(t.Context(), b, g))
+		defer tr.Close()
+		must(0, conformance.Stress(b, must(tr.Connect(t.Context(), conformance.StressConfig(1, 1))), func() error { return nil }, 1))
+	})
+}
+
+func TestMalformedFramesWriteNothing(t *testing.T) {
+	for _, frame := range [][]byte{
+		appendHeader(nil, verbPut, 60, 5), appendHeader(nil, verbPut, 8, math.MaxUint64), appendHeader(nil, verbPut, -1, 2),
+		appendHeader(nil, verbSignal, 64, 1), appendHeader(nil, verbSignal, 4, 1), appendHeader(nil, 9, 0, 1),
+	} {
+		window := make([]byte, 64)
+		err := deliver(window, bytes.NewReader(append(frame, "payload"...)))
+		if err == nil || !strings.Contains(err.Error(), "malformed") || !bytes.Equal(window, make([]byte, 64)) {
+			t.Errorf("%x gave %v, and left %x", frame, err, window)
+		}
+	}
+}
