@@ -187,3 +187,19 @@ linters:
             - github.com/shunt/shunt/cuda
             - github.com/shunt/shunt/internal/dl
             - github.com/shunt/shunt/ops
+        doctor:
+          files: ["${base-path}/internal/doctor/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/engine$
+            - github.com/shunt/shunt/ep
+            - github.com/shunt/shunt/ops
+            - github.com/shunt/shunt/cuda$
+            - github.com/shunt/shunt/internal/dl$
+        dl:
+          files: ["${base-path}/internal/dl/**", "!$test"]
+          list-mode: lax
+          deny: *module
+          allow:
+            - github.com/shunt/shunt/internal/dl$

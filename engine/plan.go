@@ -40,7 +40,8 @@ func PlanMemory(c Config) (p Plan, err error) {
 	}
 	p = Plan{Context: l.context, WantedContext: cmp.Or(c.MaxModelLen, model.MaxPositions)}
 	for _, d := range l.devices(&c) {
-		p.Devices = append(p.Devices, DevicePlan{d.Device, d.FreeMemory, d.fixed, l.cacheBytes(d, l.pages[d.ranks[0]])})
+		cache := l.cacheBytes(d, l.pages[d.ranks[0]]) // now that it has a size, fixed counts it too
+		p.Devices = append(p.Devices, DevicePlan{d.Device, d.FreeMemory, d.fixed - cache, cache})
 	}
 	return p, nil
 }

@@ -101,6 +101,9 @@ func driverRemedy(r *Report) string {
 
 func (r *Report) judgeLibrary(check string, l ep.Library, lack Status, needsHeaders string) {
 	if l.Problem != "" {
+		if l.Path != "" { // somebody installed it, and expects it to work
+			lack = Warning
+		}
 		r.add(check, lack, "%s", l.Problem)
 		return
 	}

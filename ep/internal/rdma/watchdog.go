@@ -94,10 +94,11 @@ type Monitor struct {
 	// A wait is known to be long only some time after the fault that holds it up. So faults count from the oldest of
 	// the last few readings.
 	readings [][]reading
+	latest   time.Time
 }
 
-// readingsKept gives a Watchdog five seconds, at its default interval, to learn that a wait is long.
-const readingsKept = 20
+// Reading counters asks the NIC's firmware, so it is rare while all is well. A wait has four seconds to prove long.
+const readingInterval, readingsKept = time.Second, 5
 
 type reading struct {
 	Port
@@ -111,8 +112,12 @@ func NewMonitor(root string) *Monitor {
 	return m
 }
 
-// Advance takes another reading, and forgets the oldest. It is for times when traffic is known to flow.
+// Advance takes another reading if one is due, and forgets the oldest. It is for times when traffic is known to flow.
 func (m *Monitor) Advance() {
+	if time.Since(m.latest) < readingInterval {
+		return
+	}
+	m.latest = time.Now()
 	var now []reading
 	for _, p := range Ports(m.root) {
 		if p.Active() {
