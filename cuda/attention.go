@@ -51,16 +51,16 @@ func (p *planner) attention(op ops.Attention) {
 
 func (p *planner) decodeAttention(op ops.Attention, shape constants, args attentionArgs) {
 	const tileHeads, mostParts = 8, 64
-	warps := tune("attnwarps", 8)
+	warps := 8
 	if op.HeadDim() > 128 {
 		warps = 5 // as many as shared memory holds
 	}
 	columns := op.KVHeads() * ceilDiv(op.Heads/op.KVHeads(), tileHeads)
-	parts := max(1, min(16/warps*p.multiprocessors/columns, mostParts*8/warps))
+	parts := max(1, min(16/warps*p.multiprocessors/columns, mostParts))
 	rows := parts + op.Batch.Decodes.Max // each sequence may round its share up
 	partialSize := tileHeads * (4*op.HeadDim() + 16 + 8)
 	p.add(launch{
-		kernel: newKernel("attention_decode", shape, constants{"kWarps": warps, "kParts": parts, "kPrefetch": tune("attnprefetch", 1) == 1, "kRoundUp": tune("roundup", 1) == 1}),
+		kernel: newKernel("attention_decode", shape, constants{"kWarps": warps, "kParts": parts}),
 		blocks: columns, blockRows: rows, threads: 32 * warps,
 		args: []any{args, p.scratch("partials", rows*columns*partialSize), p.scratch("arrivals", rows*columns*4)},
 	})
@@ -74,7 +74,7 @@ func (p *planner) tiledAttention(op ops.Attention, shape constants, args attenti
 	if p.hopper && (dim == 64 || dim == 128) {
 		const stages = 2
 		rows, keys = 192, 128
-		tile["kTileRows"], tile["kTileKeys"], tile["kStages"], tile["kFence"] = rows, keys, stages, tune("fence", 1) == 1
+		tile["kTileRows"], tile["kTileKeys"], tile["kStages"] = rows, keys, stages
 		l.kernel, l.threads = newKernel("attention_wgmma", shape, tile), 2*rows+128
 		l.shared = (rows+2*stages*keys)*2*dim + 1024
 	} else {

@@ -137,9 +137,6 @@ func TestKernelsCompile(t *testing.T) {
 					regexp.MustCompile(`(?i)warning|performance loss`).MatchString(log) {
 					t.Errorf("%v:\n%s", k, log)
 				}
-				if d := os.Getenv("TUNE_DUMP"); d != "" {
-					_ = os.WriteFile(fmt.Sprintf("%s/%s-%s-%d.cubin", d, architecture, k.name, i), cubin, 0o600)
-				}
 			})
 		}
 	}

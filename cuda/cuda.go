@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/shunt/shunt/cuda/internal/driver"
 	"github.com/shunt/shunt/ops"
@@ -30,11 +31,12 @@ type Backend struct {
 	target target
 	stream driver.Stream
 
-	uploads   uploads
-	downloads downloads
-	health    health
-	scratch   map[string]ops.Tensor
-	cleanups  []func() error
+	uploads     uploads
+	downloads   downloads
+	fillBuffers func() (chan staging, error)
+	health      health
+	scratch     map[string]ops.Tensor
+	cleanups    []func() error
 }
 
 // New opens a card.
@@ -44,6 +46,7 @@ func New(o Options) (*Backend, error) {
 		return nil, err
 	}
 	b := &Backend{card: c, target: c.target(o), scratch: map[string]ops.Tensor{}}
+	b.fillBuffers = sync.OnceValues(b.newFillBuffers)
 	if b.stream, err = c.NewStream(); err != nil {
 		return nil, b.explain(err)
 	}

@@ -8,7 +8,7 @@ const segmentUnits = 128
 // mover returns the launch of a kernel whose warps share out the segments of some rows. With a budget, each of that
 // many blocks fills a multiprocessor.
 func (p *planner) mover(k kernel, rows, rowUnits, budget int, args ...any) launch {
-	warps, most := 4, tune("movers", 16)*p.multiprocessors
+	warps, most := 4, 16*p.multiprocessors
 	if budget > 0 {
 		warps, most = 24, budget
 	}
@@ -34,7 +34,7 @@ func (p *planner) scatter(op ops.Scatter) {
 	in, hidden := op.In, op.In.Rows.Dim(1)
 	k := newKernel("scatter", constants{
 		"kTargets": len(op.To), "kHidden": hidden, "kTopK": in.IDs.Dim(1), "kIds": op.Places.Dim(0), "kCopies": op.Places.Dim(1),
-		"kFromFP8": in.Scales.Present(), "kToFP8": op.To[0].Scales.Present(), "kPowerOfTwo": op.PowerOfTwo, "kPortable": !p.hopper, "kHint": tune("hint", 0),
+		"kFromFP8": in.Scales.Present(), "kToFP8": op.To[0].Scales.Present(), "kPowerOfTwo": op.PowerOfTwo, "kPortable": !p.hopper,
 	})
 	args := scatterArgs{
 		inboxArgs{in.Rows.Addr, in.Scales.Addr, in.IDs.Addr, in.Weights.Addr},
@@ -56,7 +56,7 @@ func (p *planner) pack(op ops.Pack) {
 	size := op.In.Dim(2) * op.In.DType.Size()
 	unit := min(size&-size, 16)
 	k := newKernel("pack_rows", constants{
-		"kSources": op.Counts.Len(), "kCapacity": op.Positions.Dim(1), "kTopK": op.Positions.Dim(2), "kRowBytes": size, "kUnitBytes": unit, "kHint": tune("hint", 0),
+		"kSources": op.Counts.Len(), "kCapacity": op.Positions.Dim(1), "kTopK": op.Positions.Dim(2), "kRowBytes": size, "kUnitBytes": unit,
 	})
 	p.add(p.mover(k, op.Counts.Len()*op.MaxRows, size/unit, op.Multiprocessors, op.Counts, op.Positions, op.In, op.Out))
 }

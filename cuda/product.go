@@ -94,8 +94,8 @@ func (p *planner) product(pr product) {
 	l := launch{kernel: newKernel("product_mma", shape), blocks: tiles, threads: 128, args: []any{pr.args}}
 	if p.hopper {
 		l = launch{
-			kernel: newKernel("product_wgmma", shape, constants{"kPanels": t.panels, "kFence": tune("fence", 1) == 1}),
-			blocks: min(tiles, p.multiprocessors*t.residents), threads: 128*ceilDiv(pr.tileRows, 64) + 96,
+			kernel: newKernel("product_wgmma", shape, constants{"kPanels": t.panels}),
+			blocks: min(tiles, p.multiprocessors), threads: 128*ceilDiv(pr.tileRows, 64) + 96,
 			args: []any{pr.args, tensorMap{pr.weight, pr.outputs(t.columns)}},
 		}
 	}

@@ -14,7 +14,7 @@ func (t target) streamRows() int {
 	if t.deterministic {
 		return 0 // it splits the depth, and the tiled kernels do not
 	}
-	return tune("streamrows", 16)
+	return 16
 }
 
 func (t target) streams(w workload) bool { return w.tileRows <= t.streamRows() }
@@ -35,7 +35,7 @@ func (t target) leastTileRows(rows int) int {
 // warpgroup which would mostly idle. A more popular one takes another tile.
 func (t target) expertTileRows(tokens, typical int) int {
 	switch {
-	case tokens <= tune("expertstream", 4):
+	case tokens <= 8:
 		return t.leastTileRows(min(tokens, 8))
 	case typical > 48:
 		return 128
@@ -66,7 +66,7 @@ func (t target) cost(pr product, columns int) int {
 }
 
 func (t target) tileColumns(pr product) int {
-	widest := tune("widest", 128)
+	widest := 128
 	if t.hopper && pr.tileRows == 128 {
 		widest = 256
 	}
@@ -83,27 +83,22 @@ func (t target) tileColumns(pr product) int {
 type tiling struct {
 	columns        int // rows of weights in a tile
 	panels, stages int
-	residents      int // blocks on a multiprocessor
 	shared         int // bytes
 }
 
 func (t target) tiling(pr product) tiling {
-	g := tiling{columns: t.tileColumns(pr), panels: 1, stages: 3, residents: 1}
+	g := tiling{columns: t.tileColumns(pr), panels: 1, stages: 3}
 	panel := (pr.tileRows + g.columns) * panelRowBytes
 	if !t.hopper {
 		g.shared = g.stages * panel
 		return g
 	}
-	// Small tiles take half of the shared memory, so that the next kernel can start to load beside them.
-	room := 216 << 10
-	if pr.tileRows < 128 && (pr.grouped || tune("densehalf", 0) == 1) {
-		room = tune("room", 216) << 10
-		g.residents = tune("residents", 1)
-	}
-	for 2*g.panels*panel <= room/tune("stages", 4) && g.panels < 4 && pr.depth() > g.panels*panelDepth {
+	// Deeper stages cost fewer barriers, but there must be four to keep the memory busy.
+	const room = 216 << 10
+	for 2*g.panels*panel <= room/4 && g.panels < 4 && pr.depth() > g.panels*panelDepth {
 		g.panels *= 2
 	}
-	g.stages = max(2, min(room/(g.panels*panel), 8))
+	g.stages = min(room/(g.panels*panel), 8)
 	// A product always reads 64 rows, and the panels start at a multiple of 1,024 bytes.
 	g.shared = g.stages*g.panels*panel + max(64*panelRowBytes-panel, 0) + 1024
 	return g
@@ -113,16 +108,9 @@ func (t target) tiling(pr product) tiling {
 // It aims at enough warps to fill the card once.
 func (t target) streamSplit(pr product) (warps, batch int) {
 	steps, blocks := ceilDiv(pr.depth(), 32), pr.typicalTiles*pr.columnTiles(streamColumns)
-	batch = tune("batch", 8)
-	if pr.grouped {
-		batch = tune("gbatch", 8)
-	}
-	if pr.tileRows > 8 || steps < batch*tune("least", 16) && blocks < 32 {
-		batch = 4
-	}
-	fill := tune("warps", 24)
-	if pr.grouped {
-		fill = tune("gwarps", 24)
+	const fill = 24 // warps on a multiprocessor
+	if batch = 8; pr.tileRows > 8 || blocks < 32 {
+		batch = 4 // more rows take more registers, and few blocks need more warps
 	}
 	warps = max(min(fill*t.multiprocessors/blocks, ceilDiv(steps, batch), 16), 2)
 	for warps > 2 && steps%(warps*batch) != 0 && steps%batch == 0 {

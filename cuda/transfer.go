@@ -2,8 +2,7 @@ package cuda
 
 import (
 	"cmp"
-	"runtime"
-	"sync"
+	"io"
 
 	"github.com/shunt/shunt/cuda/internal/driver"
 	"github.com/shunt/shunt/ops"
@@ -31,7 +30,7 @@ type uploads struct {
 	used    int // of the first
 }
 
-const uploadSize = 16 << 20
+const uploadSize = 8 << 20
 
 func (u *uploads) start(b *Backend) (err error) {
 	for i := 0; i < len(u.buffers) && err == nil; i++ {
@@ -62,7 +61,7 @@ func (b *Backend) Write(dst ops.Tensor, src []byte) error {
 		if err != nil {
 			return b.explain(err)
 		}
-		copyOnAllCores(room, src[:n])
+		copy(room, src)
 		if err := b.stream.Upload(addr, room); err != nil {
 			return b.explain(err)
 		}
@@ -71,15 +70,36 @@ func (b *Backend) Write(dst ops.Tensor, src []byte) error {
 	return nil
 }
 
-// copyOnAllCores is for weights: one core, faulting a file's pages in, is ten times slower than the bus.
-func copyOnAllCores(dst, src []byte) {
-	piece := max(256<<10, ceilDiv(len(src), runtime.GOMAXPROCS(0)))
-	var copies sync.WaitGroup
-	for start := piece; start < len(src); start += piece {
-		copies.Go(func() { copy(dst[start:], src[start:min(start+piece, len(src))]) })
+// newFillBuffers returns the buffers of Fill, which a back end with random weights never needs.
+func (b *Backend) newFillBuffers() (chan staging, error) {
+	const buffers, size = 24, 4 << 20
+	free := make(chan staging, buffers)
+	for range buffers {
+		s, err := b.newStaging(size)
+		if err != nil {
+			return nil, err
+		}
+		free <- s
 	}
-	copy(dst, src[:min(piece, len(src))])
-	copies.Wait()
+	return free, nil
+}
+
+// Fill implements ops.Filler. It reads straight into pinned memory.
+func (b *Backend) Fill(dst ops.Tensor, src io.ReaderAt) error {
+	free, err := b.fillBuffers()
+	for done := 0; done < dst.Size() && err == nil; {
+		s := <-free
+		room := s.memory[:min(len(s.memory), dst.Size()-done)]
+		if err = s.done.Wait(); err == nil {
+			_, err = io.ReadFull(io.NewSectionReader(src, int64(done), int64(len(room))), room)
+		}
+		if err == nil {
+			err = cmp.Or(b.stream.Upload(dst.Addr+uint64(done), room), b.stream.Mark(s.done))
+		}
+		free <- s
+		done += len(room)
+	}
+	return b.explain(err)
 }
 
 // Copy queues the driver's copy of one tensor to the start of another.

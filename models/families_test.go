@@ -3,7 +3,6 @@ package models
 import (
 	"maps"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -35,9 +34,7 @@ type fixture struct {
 func load(t *testing.T, family string, b ops.Backend) *fixture {
 	t.Helper()
 	dir := filepath.Join("testdata", family)
-	alone := t.TempDir() // as a checkpoint of its own
-	must(0, os.Symlink(must(filepath.Abs(filepath.Join(dir, "expected.safetensors"))), filepath.Join(alone, "model.safetensors")))
-	expected := must(weights.Open(alone))
+	expected := must(weights.Open(filepath.Join(dir, "expected.safetensors")))
 	defer expected.Close()
 	data := func(name string) []byte {
 		tensor, _ := expected.Tensor(name)

@@ -1,11 +1,17 @@
 package models
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"fmt"
+	"io"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shunt/shunt/ops"
 	"github.com/shunt/shunt/weights"
@@ -70,44 +76,53 @@ func (s *Shard) each(w *weight, visit func(dst ops.Tensor, expert int) error) er
 	return nil
 }
 
-// Load copies the shard's weights from a checkpoint. It reads no other rank's experts.
+// Load copies the shard's weights from a checkpoint, on all cores. It reads no other rank's experts.
 func (s *Shard) Load(ctx context.Context, b ops.Backend, c *weights.Checkpoint) error {
+	const mostReaders = 16 // they fill a PCIe link, and each may hold a converted tensor
+	tasks, stopped := errgroup.WithContext(ctx)
+	tasks.SetLimit(min(runtime.GOMAXPROCS(0), mostReaders))
 	for _, w := range s.model.weights {
 		err := s.each(w, func(dst ops.Tensor, expert int) error {
-			row := 0
-			for _, p := range w.parts {
-				src, err := s.model.find(c, w, p, expert)
-				if err != nil {
-					return err
-				}
-				if err := upload(b, dst.Slice(row, row+p.rows), src); err != nil {
-					return fmt.Errorf("loading %s: %w", src.Name, err)
-				}
-				row += p.rows
-			}
-			return context.Cause(ctx)
+			tasks.Go(func() error { return s.loadParts(b, c, w, dst, expert) })
+			return stopped.Err()
 		})
+		if err != nil {
+			break
+		}
+	}
+	return cmp.Or(tasks.Wait(), context.Cause(ctx))
+}
+
+func (s *Shard) loadParts(b ops.Backend, c *weights.Checkpoint, w *weight, dst ops.Tensor, expert int) error {
+	row := 0
+	for _, p := range w.parts {
+		src, err := s.model.find(c, w, p, expert)
 		if err != nil {
 			return err
 		}
+		data, err := convert(src, dst.DType)
+		if err == nil {
+			err = ops.Fill(b, dst.Slice(row, row+p.rows), data)
+		}
+		if err != nil {
+			return fmt.Errorf("loading %s: %w", src.Name, err)
+		}
+		row += p.rows
 	}
 	return nil
 }
 
-func upload(b ops.Backend, dst ops.Tensor, src weights.Tensor) error {
+func convert(src weights.Tensor, to ops.DType) (io.ReaderAt, error) {
+	if src.DType == weights.BF16 && to == ops.BF16 {
+		return src.Reader(), nil
+	}
 	defer src.Release()
-	if dst.DType == ops.F32 {
+	if to == ops.F32 {
 		values, err := src.Float32()
-		if err != nil {
-			return err
-		}
-		return b.Write(dst, ops.Bytes(values))
+		return bytes.NewReader(ops.Bytes(values)), err
 	}
 	data, err := src.BF16()
-	if err != nil {
-		return err
-	}
-	return b.Write(dst, data)
+	return bytes.NewReader(data), err
 }
 
 // Randomize fills the shard with random weights that route evenly. They are made where they will live, and

@@ -7,6 +7,8 @@
 // Products take BF16 operands and accumulate in float32. The residual stream is float32.
 package ops
 
+import "io"
+
 // Backend is one rank's queue of work on one processor. Write, Read and Program.Run take effect in the
 // order of their calls, and may return before they have. One goroutine at a time may call them; Abort and
 // the function that Read returns may be called from any.
@@ -38,6 +40,21 @@ type Backend interface {
 // the operations. It may run beside the back end's other methods.
 type Compiler interface {
 	Compile(ops ...Op) error
+}
+
+// Filler is a Backend whose tensors are not in host memory. Fill queues the filling of one from a reader, as Write would.
+// Many goroutines may call it at once.
+type Filler interface {
+	Fill(dst Tensor, src io.ReaderAt) error
+}
+
+// Fill fills a tensor from a reader. Many goroutines may call it at once.
+func Fill(b Backend, dst Tensor, src io.ReaderAt) error {
+	if filler, ok := b.(Filler); ok {
+		return filler.Fill(dst, src)
+	}
+	_, err := io.ReadFull(io.NewSectionReader(src, 0, int64(dst.Size())), dst.Host[:dst.Size()])
+	return err
 }
 
 // Program is a recorded list of operations.

@@ -1,6 +1,7 @@
 package weights
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -13,15 +14,20 @@ import (
 type mapping struct {
 	mu   sync.RWMutex // keeps advice away from addresses that close has given back
 	data []byte
+	file *os.File
 }
 
-func newMapping(path string) (*mapping, error) {
+func newMapping(path string) (m *mapping, err error) {
 	// Opening a named pipe would wait for a writer.
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
+	defer func() {
+		if err != nil {
+			f.Close()
+		}
+	}()
 	info, err := f.Stat()
 	switch {
 	case err != nil:
@@ -35,7 +41,7 @@ func newMapping(path string) (*mapping, error) {
 	if err != nil {
 		return nil, fmt.Errorf("mapping the %d bytes of %s: %w", info.Size(), path, err)
 	}
-	return &mapping{data: data}, nil
+	return &mapping{data: data, file: f}, nil
 }
 
 // release drops the pages that hold part from the process's resident set. A page shared with a neighbour
@@ -43,12 +49,15 @@ func newMapping(path string) (*mapping, error) {
 func (m *mapping) release(part []byte) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	offset := uintptr(unsafe.Pointer(unsafe.SliceData(part))) - uintptr(unsafe.Pointer(unsafe.SliceData(m.data)))
-	if len(part) == 0 || offset >= uintptr(len(m.data)) {
-		return
+	if offset, ok := m.find(part); ok {
+		_ = unix.Madvise(m.data[offset&^(os.Getpagesize()-1):offset+len(part)], unix.MADV_DONTNEED) // only advice
 	}
-	start := int(offset) &^ (os.Getpagesize() - 1)
-	_ = unix.Madvise(m.data[start:int(offset)+len(part)], unix.MADV_DONTNEED) // only advice
+}
+
+// find returns where some bytes lie in the file, if they do.
+func (m *mapping) find(part []byte) (int, bool) {
+	offset := uintptr(unsafe.Pointer(unsafe.SliceData(part))) - uintptr(unsafe.Pointer(unsafe.SliceData(m.data)))
+	return int(offset), len(part) > 0 && offset < uintptr(len(m.data))
 }
 
 func (m *mapping) close() error {
@@ -59,5 +68,5 @@ func (m *mapping) close() error {
 	if data == nil {
 		return nil
 	}
-	return unix.Munmap(data)
+	return errors.Join(unix.Munmap(data), m.file.Close())
 }

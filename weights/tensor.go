@@ -1,8 +1,10 @@
 package weights
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
+	"io"
 	"math"
 
 	"github.com/shunt/shunt/ops"
@@ -56,6 +58,17 @@ func (t Tensor) At(i int) Tensor {
 	t.Shape = t.Shape[1:]
 	t.Data = t.Data[i*stride:][:stride:stride]
 	return t
+}
+
+// Reader reads Data from its file. For bytes that are only copied that is much faster than the map, which faults
+// at every page.
+func (t Tensor) Reader() io.ReaderAt {
+	if t.mapping != nil {
+		if offset, ok := t.mapping.find(t.Data); ok {
+			return io.NewSectionReader(t.mapping.file, int64(offset), int64(len(t.Data)))
+		}
+	}
+	return bytes.NewReader(t.Data)
 }
 
 // BF16 returns the elements as BF16: Data itself if they already are, and otherwise a copy, rounded to

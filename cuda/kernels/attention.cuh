@@ -9,7 +9,7 @@ static_assert(kPageSize == 16, "a page is one side of a tensor-core product");
 
 enum { kNoNorm, kNormEachHead, kNormAllHeads };
 constexpr int kGroup = kHeads / kKVHeads, kTokenWidth = (kHeads + 2 * kKVHeads) * kHeadDim;
-constexpr int kPageElements = kPageSize * kHeadDim; // of one head
+constexpr int kPageElements = kPageSize * kHeadDim;  // of one head
 
 // As ops.Attention. Heads are numbered through a row of qkv: queries, keys, values.
 struct Attention {
@@ -19,7 +19,7 @@ struct Attention {
   const float *qNorm, *kNorm, *rotary;
   bf16 *keys, *values, *out;
   float eps;
-  float scale; // of the scores, times log2(e)
+  float scale;  // of the scores, times log2(e)
 
   DEVICE bf16* head(int token, int h) const { return qkv + u64(token) * kTokenWidth + h * kHeadDim; }
 
@@ -55,7 +55,7 @@ class HeadRotation {
   bool active, rotates;
   Octet cosines, sines, weights[2];
 
-public:
+ public:
   // A negative h stands for no head.
   DEVICE HeadRotation(const Attention& a, int position, int h) : h(h), k(threadIdx.x % kHeadLanes * 8) {
     active = h >= 0 && k < kHeadDim / 2;

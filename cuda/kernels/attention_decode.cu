@@ -32,7 +32,7 @@ DEVICE Work findWork(const Attention& a, int index) {
 
   for (int first = 0, before = 0; first < sequences; first += 32) {
     const int pages = pagesOf(first + laneId());
-    const int parts = pages ? max(1, (pages + (kRoundUp ? partPages - 1 : partPages / 2)) / partPages) : 0, end = before + scanLanes(parts);
+    const int parts = ceilDiv(pages, partPages), end = before + scanLanes(parts);
     if (const u32 past = __ballot_sync(kAllLanes, index < end)) {
       const int lane = __ffs(past) - 1, firstPart = __shfl_sync(kAllLanes, end - parts, lane);
       return {first + lane, index - firstPart, __shfl_sync(kAllLanes, parts, lane), firstPart,
@@ -70,7 +70,8 @@ struct Softmax {
     float keep[2];
 #pragma unroll
     for (int h = 0; h < 2; h++) {
-      const float upper = g < filled ? s[h] * scale : -infinity(), lower = g + 8 < filled ? s[2 + h] * scale : -infinity();
+      const float upper = g < filled ? s[h] * scale : -infinity(),
+                  lower = g + 8 < filled ? s[2 + h] * scale : -infinity();
       const float top = fmaxf(largest[h], reduceLanes<4>(fmaxf(upper, lower), Max()));
       keep[h] = exp2Fast(largest[h] - top);
       s[h] = exp2Fast(upper - top), s[2 + h] = exp2Fast(lower - top);
@@ -116,7 +117,7 @@ struct Merged {
   float largest = -infinity(), total = 0;
 
   DEVICE void add(float4 o, float2 weight) {
-    const float top = fmaxf(fmaxf(largest, weight.x), -3e38f); // finite, even if both are empty
+    const float top = fmaxf(fmaxf(largest, weight.x), -3e38f);  // finite, even if both are empty
     const float keep = exp2Fast(largest - top), take = exp2Fast(weight.x - top);
     out = {fmaf(out.x, keep, o.x * take), fmaf(out.y, keep, o.y * take), fmaf(out.z, keep, o.z * take),
            fmaf(out.w, keep, o.w * take)};
@@ -142,10 +143,12 @@ KERNEL void __launch_bounds__(kThreads, kHeadDim <= 128 ? 512 / kThreads : 1)
   const int firstHead = kvHead * kGroup + skipped, heads = min(kTileHeads, kGroup - skipped);
 
   const int* table = a.pages + a.pageStarts[token];
-  const int begin = u64(work.pages) * work.part / work.parts + warp, end = u64(work.pages) * (work.part + 1) / work.parts;
+  const int begin = u64(work.pages) * work.part / work.parts + warp,
+            end = u64(work.pages) * (work.part + 1) / work.parts;
   const auto pageAt = [&](int i) { return i < end ? table[i] : -1; };
   const auto fetch = [&](int page) {
-    if (page >= 0 && laneId() < 2) prefetch((laneId() ? a.values : a.keys) + pageOffset(page, kvHead), 2 * kPageElements);
+    if (page >= 0 && laneId() < 2)
+      prefetch((laneId() ? a.values : a.keys) + pageOffset(page, kvHead), 2 * kPageElements);
   };
   int page = pageAt(begin), next = pageAt(begin + kWarps);
   fetch(page);
@@ -153,10 +156,12 @@ KERNEL void __launch_bounds__(kThreads, kHeadDim <= 128 ? 512 / kThreads : 1)
   static_assert((kTileHeads + 2) * kHeadLanes <= kThreads, "the queries, the key and the value are rotated at once");
   const int job = threadIdx.x / kHeadLanes;
   int head = job < heads ? firstHead + job : -1;
-  if (end == work.pages && (job == kTileHeads || job == kTileHeads + 1)) head = kHeads + (job - kTileHeads) * kKVHeads + kvHead;
+  if (end == work.pages && (job == kTileHeads || job == kTileHeads + 1))
+    head = kHeads + (job - kTileHeads) * kKVHeads + kvHead;
   const HeadRotation rotation(a, position, head);
   followPrevious();
-  rotation.apply(a, token, jointNorms(a, token), job < kTileHeads ? reinterpret_cast<bf16*>(queries[job]) : a.cached(slot, head));
+  rotation.apply(a, token, jointNorms(a, token),
+                 job < kTileHeads ? reinterpret_cast<bf16*>(queries[job]) : a.cached(slot, head));
   __syncthreads();
 
   uint4 q[kKeySteps] = {};
@@ -168,7 +173,7 @@ KERNEL void __launch_bounds__(kThreads, kHeadDim <= 128 ? 512 / kThreads : 1)
   Softmax softmax;
   for (int i = begin; i < end; i += kWarps) {
     const u64 offset = pageOffset(page, kvHead);
-    if (kPrefetch) fetch(next);
+    fetch(next);
     page = next, next = pageAt(i + 2 * kWarps);
     softmax.add(a.keys + offset, a.values + offset, position + 1 - i * kPageSize, q, a.scale);
   }
@@ -194,7 +199,8 @@ KERNEL void __launch_bounds__(kThreads, kHeadDim <= 128 ? 512 / kThreads : 1)
   __syncthreads();
   int before = 0;
   int* arrived = &arrivals[work.firstPart * gridDim.x + blockIdx.x];
-  if (threadIdx.x == 0) asm volatile("atom.acq_rel.gpu.global.add.s32 %0, [%1], 1;" : "=r"(before) : "l"(arrived) : "memory");
+  if (threadIdx.x == 0)
+    asm volatile("atom.acq_rel.gpu.global.add.s32 %0, [%1], 1;" : "=r"(before) : "l"(arrived) : "memory");
   if (!__syncthreads_or(before == work.parts - 1)) return;
   if (threadIdx.x == 0) *arrived = 0;
   for (int i = threadIdx.x; i < heads * kQuads; i += kThreads) {

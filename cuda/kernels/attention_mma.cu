@@ -8,7 +8,7 @@ constexpr int kThreads = 2 * kTileRows, kOctets = kHeadDim / 8;
 constexpr int kRowBytes = 16 * (kOctets + 1), kTileBytes = kTileKeys * kRowBytes;
 
 KERNEL void __launch_bounds__(kThreads) attention_mma(const __grid_constant__ Attention a) {
-  extern __shared__ uint4 buffers[]; // two of: a tile of keys, then one of values
+  extern __shared__ uint4 buffers[];  // two of: a tile of keys, then one of values
   const QueryTile tile = findTile(a);
   followPrevious();
   if (tile.rows == 0) return;
@@ -32,7 +32,8 @@ KERNEL void __launch_bounds__(kThreads) attention_mma(const __grid_constant__ At
 #pragma unroll
   for (int i = 0; i < kHeadDim / 4; i++) {
     const int row = warpRow + lane / 4 + i % 2 * 8;
-    if (row < tile.rows) q[i / 4][i % 4] = reinterpret_cast<const u32*>(a.head(tile.token(row), tile.head(row)))[i / 2 * 4 + lane % 4];
+    if (row < tile.rows)
+      q[i / 4][i % 4] = reinterpret_cast<const u32*>(a.head(tile.token(row), tile.head(row)))[i / 2 * 4 + lane % 4];
   }
 
   RunningSoftmax softmax;
@@ -48,7 +49,8 @@ KERNEL void __launch_bounds__(kThreads) attention_mma(const __grid_constant__ At
       const uint4 queries = {q[step][0], q[step][1], q[step][2], q[step][3]};
 #pragma unroll
       for (int key = 0; key < kTileKeys; key += 16) {
-        const uint4 k = loadMatrices(buffer(firstKey) + (key + lane / 16 * 8 + lane % 8) * kRowBytes + 16 * (2 * step + lane / 8 % 2));
+        const uint4 k = loadMatrices(buffer(firstKey) + (key + lane / 16 * 8 + lane % 8) * kRowBytes +
+                                     16 * (2 * step + lane / 8 % 2));
         mma(&scores[key / 2], queries, k.x, k.y);
         mma(&scores[key / 2 + 4], queries, k.z, k.w);
       }
@@ -59,7 +61,8 @@ KERNEL void __launch_bounds__(kThreads) attention_mma(const __grid_constant__ At
     for (int key = 0; key < kTileKeys; key += 16) {
 #pragma unroll
       for (int octet = 0; octet < kOctets; octet += 2) {
-        const uint4 v = loadMatricesTransposed(buffer(firstKey) + kTileBytes + (key + lane % 16) * kRowBytes + 16 * (octet + lane / 16));
+        const uint4 v = loadMatricesTransposed(buffer(firstKey) + kTileBytes + (key + lane % 16) * kRowBytes +
+                                               16 * (octet + lane / 16));
         mma(&softmax.out[4 * octet], weights[key / 16], v.x, v.y);
         mma(&softmax.out[4 * octet + 4], weights[key / 16], v.z, v.w);
       }

@@ -1,8 +1,8 @@
 // What the tiled attention kernels share.
 //
-// The rows of a chunk are its tokens times the query heads of one key head, so that those heads share each tile of keys.
-// Tiles of keys start at fixed positions, and one that a row cannot see leaves its sums as they are. So a row's result
-// does not depend on how its sequence was cut into chunks.
+// The rows of a chunk are its tokens times the query heads of one key head, so that those heads share each tile of
+// keys. Tiles of keys start at fixed positions, and one that a row cannot see leaves its sums as they are. So a row's
+// result does not depend on how its sequence was cut into chunks.
 //
 // Constants: those of attention.cuh; kTileRows; kTileKeys; kDecodesToo, to treat every sequence as a chunk.
 #pragma once
@@ -11,7 +11,7 @@
 // A block's rows.
 struct QueryTile {
   int rows = 0;
-  int kvHead, firstRow, firstToken, firstPosition; // the last two are the chunk's
+  int kvHead, firstRow, firstToken, firstPosition;  // the last two are the chunk's
   const int* table;
 
   // Rows past the end count as the last.
@@ -36,7 +36,8 @@ DEVICE QueryTile findTile(const Attention& a) {
   }
   const int firstToken = a.starts[low], firstRow = (block - firstBlock(low)) * kTileRows;
   const int rows = min(kTileRows, (a.starts[low + 1] - firstToken) * kGroup - firstRow);
-  return {max(rows, 0), int(blockIdx.x % kKVHeads), firstRow, firstToken, a.positions[firstToken], a.pages + a.pageStarts[low]};
+  return {max(rows, 0), int(blockIdx.x % kKVHeads), firstRow,
+          firstToken,   a.positions[firstToken],    a.pages + a.pageStarts[low]};
 }
 
 // The running softmax of a warp's 16 rows. Its arrays are accumulators, as mma.cuh describes them.

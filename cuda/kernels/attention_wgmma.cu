@@ -11,7 +11,7 @@ static_assert(kTileRows == 192, "the registers are divided among three warpgroup
 
 constexpr int kThreads = 2 * kTileRows + 128, kOctets = kHeadDim / 8, kPanels = kHeadDim / kPanelDepth;
 constexpr int kQueryPanelBytes = kTileRows * kPanelRowBytes, kKeyPanelBytes = kTileKeys * kPanelRowBytes;
-constexpr int kCopyRows = 128 / kOctets; // that a warpgroup copies at once
+constexpr int kCopyRows = 128 / kOctets;  // that a warpgroup copies at once
 
 // Buffers take a tile of keys, then one of values, and so on.
 constexpr int kBuffers = 2 * kStages;
@@ -38,7 +38,8 @@ DEVICE void copyKeysAndValues(const Attention& a, const QueryTile& tile, Pipelin
         const bf16* from = cache + pageOffset(__shfl_sync(kAllLanes, page, first / kPageSize), 0);
 #pragma unroll
         for (int row = 0; row < kPageSize; row += kCopyRows) {
-          copyAsync(to + (first + row) * kPanelRowBytes, from + row * kHeadDim, firstKey + first + row + firstRow < keys);
+          copyAsync(to + (first + row) * kPanelRowBytes, from + row * kHeadDim,
+                    firstKey + first + row + firstRow < keys);
         }
       }
       pipe.full[ring.slot].arriveAfterCopies();
@@ -71,7 +72,7 @@ DEVICE void attend(const Attention& a, const QueryTile& tile, Pipeline& pipe, in
   Ring<kBuffers> ring;
   const auto acquire = [&] {
     pipe.full[ring.slot].await(ring.lap);
-    if (kFence) fenceAsync();
+    fenceAsync();
     beginProducts();
     return bufferAddress(ring.slot);
   };
@@ -89,8 +90,8 @@ DEVICE void attend(const Attention& a, const QueryTile& tile, Pipeline& pipe, in
     const u64 k = describe(acquire());
 #pragma unroll
     for (int octet = 0; octet < kOctets; octet += 2) {
-      multiply(scores, queries + octet / 8 * kQueryPanelBytes / 16 + octet % 8, k + octet / 8 * kKeyPanelBytes / 16 + octet % 8,
-               octet > 0);
+      multiply(scores, queries + octet / 8 * kQueryPanelBytes / 16 + octet % 8,
+               k + octet / 8 * kKeyPanelBytes / 16 + octet % 8, octet > 0);
     }
     release();
     pin(scores);

@@ -15,7 +15,8 @@ constexpr u32 kAllLanes = 0xffffffff;
 constexpr int kNoExpert = -1;
 constexpr float kLog2E = 1.4426950408889634f;
 
-template <class T, int n> struct Array {
+template <class T, int n>
+struct Array {
   T at[n];
 };
 
@@ -51,11 +52,12 @@ DEVICE void prefetch(const void* p, u32 bytes) {
 // Loads 16 bytes that this multiprocessor will not need again, or gives zeros.
 DEVICE uint4 loadOnce(const void* p, bool wanted) {
   uint4 v = {};
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0;\n"
-               "@p ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4]; }"
-               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
-               : "l"(p), "r"(int(wanted))
-               : "memory");
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0;\n"
+      "@p ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+      : "l"(p), "r"(int(wanted))
+      : "memory");
   return v;
 }
 
@@ -110,7 +112,7 @@ DEVICE float exp2Fast(float x) {
 
 // Maps floats to integers of the same order, all above 0. NaN is the caller's to replace.
 DEVICE u32 ordered(float x) {
-  const u32 bits = __float_as_uint(x + 0.0f); // -0 becomes +0
+  const u32 bits = __float_as_uint(x + 0.0f);  // -0 becomes +0
   return bits & 0x80000000 ? ~bits : bits | 0x80000000;
 }
 
@@ -126,22 +128,30 @@ DEVICE u64 hash(u64 seed, u64 i) {
 
 // Reductions give their result to every thread that takes part, and combine in a fixed order.
 struct Sum {
-  template <class T> DEVICE T operator()(T a, T b) const { return a + b; }
+  template <class T>
+  DEVICE T operator()(T a, T b) const {
+    return a + b;
+  }
 };
 
 struct Max {
-  template <class T> DEVICE T operator()(T a, T b) const { return max(a, b); }
+  template <class T>
+  DEVICE T operator()(T a, T b) const {
+    return max(a, b);
+  }
 };
 
 // Reduces over lanes whose numbers differ only in the bits from kFirst up to, but without, kEnd.
-template <int kFirst = 1, int kEnd = 32, class T, class Op> DEVICE T reduceLanes(T x, Op op) {
+template <int kFirst = 1, int kEnd = 32, class T, class Op>
+DEVICE T reduceLanes(T x, Op op) {
 #pragma unroll
   for (int bit = kFirst; bit < kEnd; bit *= 2) x = op(x, __shfl_xor_sync(kAllLanes, x, bit));
   return x;
 }
 
 // Zero must be neutral for op.
-template <class T, class Op> DEVICE T reduceBlock(T x, Op op) {
+template <class T, class Op>
+DEVICE T reduceBlock(T x, Op op) {
   __shared__ T parts[32];
   x = reduceLanes(x, op);
   if (laneId() == 0) parts[threadIdx.x / 32] = x;

@@ -2,7 +2,7 @@
 #pragma once
 #include "base.cuh"
 
-constexpr int kScaleOctets = 16; // that share a scale
+constexpr int kScaleOctets = 16;  // that share a scale
 
 DEVICE u32 toFP8(float x) {
   if (x != x) return 0x7f;

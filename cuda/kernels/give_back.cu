@@ -5,8 +5,9 @@
 
 constexpr int kOctets = kHidden / 8;
 
-KERNEL void __launch_bounds__(768, 1) give_back(const int* counts, const uint4* in, const int* choices, const float* weights,
-                                              const __grid_constant__ Array<uint4*, kSources> outs) {
+KERNEL void __launch_bounds__(768, 1)
+    give_back(const int* counts, const uint4* in, const int* choices, const float* weights,
+              const __grid_constant__ Array<uint4*, kSources> outs) {
   followPrevious();
   forEachSegment<kOctets, kSources>(counts, [&](int source, Segment s) {
     const int mine = (source * kCapacity + s.row) * kTopK + laneId();

@@ -3,16 +3,16 @@
 // Every block counts all choices, and then places those of its own share of the experts, so no block waits for another.
 // The order of an expert's rows varies between runs, and changes no result.
 //
-// Constants: kSources, kCapacity, kTopK, kSlots, kHidden, kTileRows; kLone; kRoute, to do ops.Route first, for one source with
-// at most a row for each warp; kNormalize.
+// Constants: kSources, kCapacity, kTopK, kSlots, kHidden, kTileRows; kLone; kRoute, to do ops.Route first, for one
+// source with at most a row for each warp; kNormalize.
 #include "route.cuh"
 #include "tile.cuh"
 
 struct Groups {
   int* tileCount;
   Tile* tiles;
-  int* gather;    // for each sorted row, its row among the sources' tokens
-  bf16** scatter; // and where its output goes
+  int* gather;     // for each sorted row, its row among the sources' tokens
+  bf16** scatter;  // and where its output goes
   u32* touched;
 };
 
@@ -44,8 +44,9 @@ DEVICE void layOut(int* cursors, const Groups& out) {
 
 // counts: [kSources], slots: [kSources, kCapacity, kTopK], outputs: [kCapacity, kTopK, kHidden] for each source,
 // and if kLone once more, for its tokens with one choice
-KERNEL void __launch_bounds__(1024) group(const int* counts, const int* slots, Route route, Groups out,
-                                          const __grid_constant__ Array<bf16*, kLone ? 2 * kSources : kSources> outputs) {
+KERNEL void __launch_bounds__(1024)
+    group(const int* counts, const int* slots, Route route, Groups out,
+          const __grid_constant__ Array<bf16*, kLone ? 2 * kSources : kSources> outputs) {
   __shared__ int cursors[kSlots];
   for (int slot = threadIdx.x; slot < kSlots; slot += blockDim.x) cursors[slot] = 0;
   const int warp = warpId(), firstCount = counts[0];
@@ -85,7 +86,7 @@ KERNEL void __launch_bounds__(1024) group(const int* counts, const int* slots, R
   if (warp == 0) layOut(cursors, out);
   __syncthreads();
   forEachChoice([&](int source, int choice, int slot) {
-    if ((slot & (gridDim.x - 1)) != blockIdx.x) return; // the grid is a power of two
+    if ((slot & (gridDim.x - 1)) != blockIdx.x) return;  // the grid is a power of two
     const int row = atomicAdd(&cursors[slot], 1);
     const int token = source * kCapacity + choice / kTopK;
     int chosen = 0;

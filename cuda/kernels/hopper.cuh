@@ -19,18 +19,20 @@ struct Barrier {
   }
   // Waits for the end of the phase with the given parity. A new barrier counts phase 1 as ended.
   DEVICE void await(u32 parity) {
-    asm volatile("{ .reg .pred done;\n"
-                 "AGAIN: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
-                 "@!done bra AGAIN; }" ::"r"(sharedAddress(this)),
-                 "r"(parity)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "AGAIN: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
+        "@!done bra AGAIN; }" ::"r"(sharedAddress(this)),
+        "r"(parity)
+        : "memory");
   }
 };
 
 // A position in a ring of buffers, each with a barrier that says "full" and one that says "empty".
-template <int kSize> struct Ring {
+template <int kSize>
+struct Ring {
   int slot = 0;
-  u32 lap = 0; // its parity
+  u32 lap = 0;  // its parity
 
   DEVICE void advance() {
     if (++slot == kSize) slot = 0, lap ^= 1;
@@ -52,9 +54,11 @@ struct alignas(64) TensorMap {
 
 // Copies a box of a matrix to a panel. What lies outside the matrix arrives as zeros.
 DEVICE void copyBox(u32 to, const TensorMap& map, int column, int row, Barrier& done) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
-               ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(sharedAddress(&done))
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
+          to),
+      "l"(&map), "r"(column), "r"(row), "r"(sharedAddress(&done))
+      : "memory");
 }
 
 // Describes an operand in a panel. A transposed one continues in another panel, panelStride bytes further.
@@ -66,12 +70,14 @@ DEVICE u64 describe(u32 address, u32 panelStride = 16) {
 DEVICE void beginProducts() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commitProducts() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-template <int kPending> DEVICE void awaitProducts() {
+template <int kPending>
+DEVICE void awaitProducts() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
 // Keeps the compiler from moving uses of accumulators across the calls above.
-template <int n> DEVICE void pin(float (&c)[n]) {
+template <int n>
+DEVICE void pin(float (&c)[n]) {
 #pragma unroll
   for (int i = 0; i < n; i++) asm volatile("" : "+f"(c[i])::"memory");
 }
@@ -80,12 +86,16 @@ template <int n> DEVICE void pin(float (&c)[n]) {
 #define NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define NAMES_16 NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define NAMES_32 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define NAMES_64 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define NAMES_128 NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
-  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define NAMES_64                                                                         \
+  NAMES_32                                                                               \
+      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_128                                                                                    \
+  NAMES_64                                                                                           \
+      ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"             \
+      ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"             \
+      ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+      ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define BIND_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
 #define BIND_8(i) BIND_4(i), BIND_4(i + 4)
 #define BIND_16(i) BIND_8(i), BIND_8(i + 8)
@@ -94,13 +104,14 @@ template <int n> DEVICE void pin(float (&c)[n]) {
 #define BIND_128(i) BIND_64(i), BIND_64(i + 64)
 
 // multiply: c[64 x n] = a[64 x 16] b[n x 16]^T, plus c if `add`. Both operands are in panels.
-#define DEFINE_MULTIPLY(n, count, operands, flag) \
-  DEVICE void multiply(float (&c)[count], u64 a, u64 b, bool add) { \
-    asm volatile("{ .reg .pred add; setp.ne.b32 add, " flag ", 0;\n" \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##count "}, " operands \
-                 ", add, 1, 1, 0, 0; }" \
-                 : BIND_##count(0) \
-                 : "l"(a), "l"(b), "r"(int(add))); \
+#define DEFINE_MULTIPLY(n, count, operands, flag)                                                                  \
+  DEVICE void multiply(float (&c)[count], u64 a, u64 b, bool add) {                                                \
+    asm volatile("{ .reg .pred add; setp.ne.b32 add, " flag                                                        \
+                 ", 0;\n"                                                                                          \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##count "}, " operands         \
+                                                                                            ", add, 1, 1, 0, 0; }" \
+                 : BIND_##count(0)                                                                                 \
+                 : "l"(a), "l"(b), "r"(int(add)));                                                                 \
   }
 DEFINE_MULTIPLY(16, 8, "%8, %9", "%10")
 DEFINE_MULTIPLY(32, 16, "%16, %17", "%18")
@@ -109,12 +120,12 @@ DEFINE_MULTIPLY(128, 64, "%64, %65", "%66")
 DEFINE_MULTIPLY(256, 128, "%128, %129", "%130")
 
 // accumulate: c[64 x n] += a[64 x 16] b[16 x n], with a in registers as for mma.
-#define DEFINE_ACCUMULATE(n, count, operands) \
-  DEVICE void accumulate(float (&c)[count], uint4 a, u64 b) { \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##count "}, " operands \
-                 ", 1, 1, 1, 1;" \
-                 : BIND_##count(0) \
-                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b)); \
+#define DEFINE_ACCUMULATE(n, count, operands)                                                               \
+  DEVICE void accumulate(float (&c)[count], uint4 a, u64 b) {                                               \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##count "}, " operands  \
+                                                                                            ", 1, 1, 1, 1;" \
+                 : BIND_##count(0)                                                                          \
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));                                         \
   }
 DEFINE_ACCUMULATE(64, 32, "{%32, %33, %34, %35}, %36")
 DEFINE_ACCUMULATE(128, 64, "{%64, %65, %66, %67}, %68")

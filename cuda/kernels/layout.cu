@@ -4,7 +4,7 @@
 #include "places.cuh"
 
 KERNEL void __launch_bounds__(1024, 1) layout(const int* rows, const int* ids, int rank, const Place* places,
-                                           const int* domains, int* perExpert, int* perRank, int* perDomain) {
+                                              const int* domains, int* perExpert, int* perRank, int* perDomain) {
   followPrevious();
   const auto clear = [](int* counts, int n) {
     for (int i = threadIdx.x; i < n; i += blockDim.x) counts[i] = 0;

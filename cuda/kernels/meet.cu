@@ -32,7 +32,7 @@ DEVICE u64 now() {
 KERNEL void meet(Signal signal, const __grid_constant__ Array<u64*, kSignals ? kSignals : 1> flags, Await await,
                  const __grid_constant__ Array<int, kAwaits ? kAwaits : 1> peers, Health health) {
   constexpr int kFine = 0x7fffffff;
-  __shared__ int worst; // a cause, then a rank
+  __shared__ int worst;  // a cause, then a rank
   const int i = threadIdx.x;
   if (i == 0) worst = kFine;
   awaitPrevious();
@@ -47,9 +47,9 @@ KERNEL void meet(Signal signal, const __grid_constant__ Array<u64*, kSignals ? k
     asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(flags.at[i]), "l"(flag) : "memory");
   }
   if (kAwaits == 0) return;
-  __syncthreads(); // no thread spins while another of its warp has yet to signal
+  __syncthreads();  // no thread spins while another of its warp has yet to signal
 
-  constexpr u64 kPatience = 200'000; // a shorter wait looks only at its flags; reading the mailbox crosses PCIe
+  constexpr u64 kPatience = 200'000;  // a shorter wait looks only at its flags; reading the mailbox crosses PCIe
   const auto blame = [&](Cause cause, int rank) { atomicMin(&worst, cause << 16 | rank); };
   if (i == 0 && (before.failed || before.abort)) blame(kAborted, peers.at[0]);
   u64 flag = 0, waited = 0;

@@ -54,7 +54,10 @@ DEVICE void copyAsync(u32 to, const void* from, bool wanted) {
 DEVICE void commitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits until at most kPending committed groups of this thread's copies are on their way.
-template <int kPending> DEVICE void awaitCopies() { asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory"); }
+template <int kPending>
+DEVICE void awaitCopies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
 
 // A panel is rows of 64 channels in shared memory. Each row's eight octets are shuffled by the row's number, which
 // spreads a column over all banks; it is the hardware's 128-byte swizzle.
@@ -65,7 +68,8 @@ DEVICE u32 panelOffset(int row, int octet) { return row * kPanelRowBytes + (octe
 // Stores one row of a warp's accumulators as BF16. pair(j) gives this lane's two columns of the j-th eight, packed.
 // The four lanes of a row trade pairs, so that each writes 16 bytes. Columns from `columns` on, a multiple of 8,
 // are left alone. The whole warp must call it.
-template <int kOctets, class Pair> DEVICE void storeRow(bf16* row, int columns, Pair pair) {
+template <int kOctets, class Pair>
+DEVICE void storeRow(bf16* row, int columns, Pair pair) {
   const int t = laneId() % 4;
 #pragma unroll
   for (int j = 0; j + 4 <= kOctets; j += 4) {

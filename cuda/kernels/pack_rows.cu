@@ -23,9 +23,6 @@ KERNEL void __launch_bounds__(1024, 1) pack_rows(const int* counts, const int* p
       Unit* row = out + u64(__shfl_sync(kAllLanes, position, k)) * kUnits;
 #pragma unroll
       for (int i = 0; i < kLaneUnits; i++) {
-        if constexpr (kHint > 0 && kUnitBytes == 16) {
-          if (s.unit(i) < kUnits) kHint == 1 ? __stcs((uint4*)row + s.unit(i), *(uint4*)&units[i]) : __stcg((uint4*)row + s.unit(i), *(uint4*)&units[i]);
-        } else
         if (s.unit(i) < kUnits) row[s.unit(i)] = units[i];
       }
     });

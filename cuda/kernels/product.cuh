@@ -21,7 +21,7 @@ struct Product {
   const bf16* weight;
   const float* bias;
   char* out;
-  const int* count; // of rows, or of tiles if kGrouped
+  const int* count;  // of rows, or of tiles if kGrouped
   const Tile* tiles;
   const int* gather;
   char* const* scatter;
@@ -64,7 +64,8 @@ DEVICE void storeTwo(char* row, int column, float2 value) {
   }
 #if __CUDA_ARCH__ >= 900
   if (kOutputs % 2 == 0 && kMode == kAccumulate) {
-    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(row + 4 * column), "f"(value.x), "f"(value.y) : "memory");
+    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(row + 4 * column), "f"(value.x), "f"(value.y)
+                 : "memory");
     return;
   }
 #endif
@@ -87,7 +88,8 @@ struct OutRows {
 };
 
 // Stores a warp's accumulators. If kGated, the first half of their columns are gates, and the second their ups.
-template <int n> DEVICE void storeSums(const Product& p, OutRows rows, int firstColumn, const float (&c)[n]) {
+template <int n>
+DEVICE void storeSums(const Product& p, OutRows rows, int firstColumn, const float (&c)[n]) {
   constexpr int kOctets = kGated ? n / 8 : n / 4, kUp = kGated ? n / 2 : 0;
   const int column = firstColumn + 2 * (laneId() % 4);
 #pragma unroll
@@ -114,7 +116,8 @@ struct TilePlace {
   int rowTile, firstColumn;
 };
 
-template <int kTileOutputs, bool kRowsFirst> DEVICE TilePlace placeTile(int i, int rowTiles) {
+template <int kTileOutputs, bool kRowsFirst>
+DEVICE TilePlace placeTile(int i, int rowTiles) {
   constexpr int kColumnTiles = ceilDiv(kOutputs, kTileOutputs);
   if (kRowsFirst) return {i % rowTiles, i / rowTiles * kTileOutputs};
   return {i / kColumnTiles, i % kColumnTiles * kTileOutputs};

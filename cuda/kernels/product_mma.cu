@@ -4,10 +4,10 @@
 // Constants: those of product.cuh; kTileColumns, the rows of weights in a tile; kStages; kRowsFirst.
 #include "product.cuh"
 
-constexpr int kThreads = 128, kSlabs = kTileRows / 64; // of 16 rows, for each warp
+constexpr int kThreads = 128, kSlabs = kTileRows / 64;  // of 16 rows, for each warp
 constexpr int kTileOutputs = kGated ? kTileColumns / 2 : kTileColumns;
 constexpr int kSteps = ceilDiv(kDepth, kPanelDepth), kStageBytes = (kTileRows + kTileColumns) * kPanelRowBytes;
-constexpr int kCopyRows = kThreads / 8; // that the block copies at once
+constexpr int kCopyRows = kThreads / 8;  // that the block copies at once
 
 static_assert(kTileRows % 64 == 0 && kTileColumns % 16 == 0, "each warp takes whole 16 x 16 pieces");
 

@@ -18,7 +18,8 @@ KERNEL void __launch_bounds__(32 * kWarps) product_stream(const __grid_constant_
   // A lane's two rows of weights are 8 apart, or a gate and its up.
   const bf16* weight = p.weight + u64(tile.expert) * kWeightRows * kDepth;
   const bf16* upper = weight + u64(min(firstColumn + g, kOutputs - 1)) * kDepth;
-  const bf16* lower = kGated ? upper + u64(kOutputs) * kDepth : weight + u64(min(firstColumn + g + 8, kOutputs - 1)) * kDepth;
+  const bf16* lower =
+      kGated ? upper + u64(kOutputs) * kDepth : weight + u64(min(firstColumn + g + 8, kOutputs - 1)) * kDepth;
   const auto channel = [&](int round, int step) { return round * kRoundDepth + (warp * kBatch + step) * 32 + 8 * t; };
   const auto inside = [](int k) { return kDepth % kRoundDepth == 0 || k < kDepth; };
 

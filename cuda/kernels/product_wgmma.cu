@@ -15,7 +15,7 @@
 constexpr int kMultiplyingWarps = 4 * ceilDiv(kTileRows, 64), kCopyingThreads = 64;
 constexpr int kThreads = 32 * kMultiplyingWarps + kCopyingThreads + 32;
 constexpr int kTileOutputs = kGated ? kTileColumns / 2 : kTileColumns;
-constexpr int kSteps = ceilDiv(kDepth, kPanels * kPanelDepth);
+constexpr int kSteps = ceilDiv(kDepth, kPanels* kPanelDepth);
 constexpr int kInBytes = kTileRows * kPanelRowBytes, kWeightBytes = kTileColumns * kPanelRowBytes;
 
 struct Pipeline {
@@ -27,7 +27,8 @@ DEVICE u32 panelAddress(int stage, int panel) {
   return alignedShared() + (stage * kPanels + panel) * (kInBytes + kWeightBytes);
 }
 
-template <class Visit> DEVICE void forEachTile(const Product& p, Visit visit) {
+template <class Visit>
+DEVICE void forEachTile(const Product& p, Visit visit) {
   const int rowTiles = p.rowTiles();
   for (int i = blockIdx.x; i < rowTiles * ceilDiv(kOutputs, kTileOutputs); i += gridDim.x) {
     const TilePlace place = placeTile<kTileOutputs, kRowsFirst>(i, rowTiles);
@@ -104,7 +105,7 @@ DEVICE void multiplyTiles(const Product& p, Pipeline& pipe, int warp) {
 #pragma unroll 1
     for (int step = 0; step < kSteps; step++, ring.advance()) {
       pipe.full[ring.slot].await(ring.lap);
-      if (kFence) fenceAsync();
+      fenceAsync();
       beginProducts();
 #pragma unroll
       for (int panel = 0; panel < kPanels; panel++) {

@@ -1,16 +1,17 @@
-// ops.Combine, ops.Norm, or one and then the other in a single pass over the residual stream. A block takes a row at a time.
+// ops.Combine, ops.Norm, or one and then the other in a single pass over the residual stream. A block takes a row at a
+// time.
 //
 // Constants: kHidden; kThreads; kTopK, or 0 for no combine; kStore and kAddend, for a BF16 result; kEager, to read the
 // rows of absent experts too, which spares waiting for the ids; kNorm; kPick.
 #include "base.cuh"
 
-constexpr int kOctets = ceilDiv(kHidden, 8 * kThreads); // of each thread
+constexpr int kOctets = ceilDiv(kHidden, 8 * kThreads);  // of each thread
 
 struct Combine {
-  const bf16* in;       // [rows, kTopK, kHidden]
-  const int* ids;       // [rows, kTopK]
-  const float* weights; // [rows, kTopK]
-  const bf16* addend;   // [rows, kHidden]
+  const bf16* in;        // [rows, kTopK, kHidden]
+  const int* ids;        // [rows, kTopK]
+  const float* weights;  // [rows, kTopK]
+  const bf16* addend;    // [rows, kHidden]
   float scale;
 
   DEVICE void addTo(Octet& x, int row, int channel) const {
@@ -28,7 +29,8 @@ struct Combine {
         weight[i] = weights[choice(i)];
       }
 #pragma unroll
-      for (int i = 0; i < kBatch; i++) outputs[i] = loadOnce(in + u64(choice(i)) * kHidden + channel, kEager || chosen[i]);
+      for (int i = 0; i < kBatch; i++)
+        outputs[i] = loadOnce(in + u64(choice(i)) * kHidden + channel, kEager || chosen[i]);
 #pragma unroll
       for (int i = 0; i < kBatch; i++) sum.add(chosen[i] ? weight[i] : 0, Octet::of(chosen[i] ? outputs[i] : uint4{}));
     }
@@ -38,8 +40,8 @@ struct Combine {
 
 struct Norm {
   const int* pick;
-  const float* weight; // [kHidden]
-  bf16* out;           // [rows, kHidden]
+  const float* weight;  // [kHidden]
+  bf16* out;            // [rows, kHidden]
   float eps;
 };
 
@@ -60,7 +62,9 @@ KERNEL void __launch_bounds__(kThreads, 1) residual(const int* rows, void* strea
     for (int j = 0; j < kOctets; j++) {
       if (channel(j) >= kHidden) continue;
       const u64 at = u64(kPick ? norm.pick[row] : row) * kHidden + channel(j);
-      x[j] = !kStore ? Octet::load(static_cast<float*>(stream) + at) : kAddend ? Octet::load(combine.addend + at) : Octet{};
+      x[j] = !kStore   ? Octet::load(static_cast<float*>(stream) + at)
+             : kAddend ? Octet::load(combine.addend + at)
+                       : Octet{};
       if constexpr (kTopK > 0) {
         combine.addTo(x[j], row, channel(j));
         if (kStore) x[j].store(static_cast<bf16*>(stream) + at);

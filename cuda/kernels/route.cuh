@@ -3,12 +3,13 @@
 #include "base.cuh"
 
 struct Route {
-  const float* logits; // [rows, experts]
-  int* ids;            // [rows, topK]
-  float* weights;      // [rows, topK]
+  const float* logits;  // [rows, experts]
+  int* ids;             // [rows, topK]
+  float* weights;       // [rows, topK]
 
   // Lane k gets choice k.
-  template <int kExperts, int kTopK, bool kNormalize> DEVICE int choose(int row) const {
+  template <int kExperts, int kTopK, bool kNormalize>
+  DEVICE int choose(int row) const {
     static_assert(kTopK <= 32 && kTopK <= kExperts, "each choice has a lane, and an expert");
     constexpr int kShare = ceilDiv(kExperts, 32);
     constexpr u32 kTaken = 0;

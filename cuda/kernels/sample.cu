@@ -35,7 +35,8 @@ struct Row {
   float repetition, presence, frequency;
 
   // Reads tokens first, first + kThreads and so on. Past the end it repeats the last.
-  template <int n> DEVICE void read(int first, float (&x)[n]) const {
+  template <int n>
+  DEVICE void read(int first, float (&x)[n]) const {
     const auto each = [&](auto change) {
 #pragma unroll
       for (int i = 0; i < n; i++) x[i] = change(x[i], min(first + i * kThreads, kVocab - 1));
@@ -63,7 +64,8 @@ struct Row {
   }
 
   // Visits this thread's share: the tokens that equal its number, modulo kThreads.
-  template <int kBatch = 8, class Visit> DEVICE void forEach(Visit visit) const {
+  template <int kBatch = 8, class Visit>
+  DEVICE void forEach(Visit visit) const {
 #pragma unroll 1
     for (int first = threadIdx.x; first < kVocab; first += kBatch * kThreads) {
       float x[kBatch];
@@ -75,7 +77,8 @@ struct Row {
     }
   }
 
-  template <int kBatch> DEVICE u64 bestOfShare() const {
+  template <int kBatch>
+  DEVICE u64 bestOfShare() const {
     float best = -infinity();
     int bestToken = threadIdx.x;
     forEach<kBatch>([&](float x, int token) {
@@ -146,7 +149,7 @@ DEVICE float gumbel(u32 bits) {
 
 // Returns the winner among the values from lowest up. `best` is the row's likeliest token.
 DEVICE int race(const Row& row, u64 key, float lowest, u64 best, float coldness) {
-  __shared__ u32 record; // the best total so far, as ordered gives it; it only spares work on tokens that cannot win
+  __shared__ u32 record;  // the best total so far, as ordered gives it; it only spares work on tokens that cannot win
   u64 winner = rankOf(gumbel(hash(key, tokenOf(best)) >> 32), tokenOf(best));
   if (threadIdx.x == 0) record = winner >> 32;
   __syncthreads();
@@ -154,7 +157,7 @@ DEVICE int race(const Row& row, u64 key, float lowest, u64 best, float coldness)
     const float score = (x - valueOf(best)) * coldness, toBeat = unordered(*const_cast<volatile u32*>(&record));
     if (x < lowest || score + 23 < toBeat) return;
     const u32 bits = hash(key, token) >> 32;
-    if (score + 0.7f * (__clz(bits) + 1) < toBeat) return; // leading zeros bound the noise
+    if (score + 0.7f * (__clz(bits) + 1) < toBeat) return;  // leading zeros bound the noise
     winner = max(winner, rankOf(score + gumbel(bits), token));
     atomicMax(&record, u32(winner >> 32));
   });
@@ -187,11 +190,16 @@ KERNEL void __launch_bounds__(kThreads) sample(const int* rows, const float* log
   const auto finite = [](u64 rank) { return fabsf(valueOf(rank)) < infinity(); };
 
   const Row raw = {logits + u64(blockIdx.x) * kVocab};
-  __shared__ Row row; // with its adjustments, for which the threads have no registers to spare
+  __shared__ Row row;  // with its adjustments, for which the threads have no registers to spare
   if (threadIdx.x == 0) {
     const u64 seat = d.seat;
-    row = {raw.logits, d.biased ? bias + seat * kVocab : nullptr, d.masked ? masks + seat * ceilDiv(kVocab, 32) : nullptr,
-           d.penalized ? seen + seat * kVocab : nullptr, d.repetition, d.presence, d.frequency};
+    row = {raw.logits,
+           d.biased ? bias + seat * kVocab : nullptr,
+           d.masked ? masks + seat * ceilDiv(kVocab, 32) : nullptr,
+           d.penalized ? seen + seat * kVocab : nullptr,
+           d.repetition,
+           d.presence,
+           d.frequency};
   }
   const u64 mine = raw.bestOfShare<16>();
   u64 best = reduceBlock(mine, Max());
@@ -208,7 +216,7 @@ KERNEL void __launch_bounds__(kThreads) sample(const int* rows, const float* log
   if (!finite(best)) token = kBroken;
   else if (token < 0) token = d.temperature == 0 ? tokenOf(best) : draw(row, d, best);
 
-  __syncthreads(); // every thread has read `seen` for the last time
+  __syncthreads();  // every thread has read `seen` for the last time
   if (threadIdx.x != 0) return;
   out.token = token;
   out.logprob = token != kBroken && d.top >= 0 ? raw.logits[token] - logTotal : 0;

@@ -55,8 +55,6 @@ struct Payload {
       if (s.unit(i) >= kOctets) continue;
       const u64 at = u64(s.row) * kOctets + s.unit(i);
       if (kToFP8) static_cast<uint2*>(to.rows)[at] = narrow[i];
-      else if (kHint == 1) __stcs(static_cast<uint4*>(to.rows) + at, wide[i]);
-      else if (kHint == 2) __stcg(static_cast<uint4*>(to.rows) + at, wide[i]);
       else static_cast<uint4*>(to.rows)[at] = wide[i];
       if (kToFP8 && s.unit(i) % kScaleOctets == 0) to.scales[s.row * kScales + s.unit(i) / kScaleOctets] = scales[i];
     }

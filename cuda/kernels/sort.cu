@@ -1,10 +1,11 @@
-// ops.Sort, with a block for each slot. Every block counts all choices and then numbers its own, so none waits for another.
+// ops.Sort, with a block for each slot. Every block counts all choices and then numbers its own, so none waits for
+// another.
 //
 // Constants: kSources, kCapacity, kTopK, kSlots.
 #include "segments.cuh"
 
-KERNEL void __launch_bounds__(1024, 1) sort(const int* counts, const int* slots, int alignment, int* sizes, int* starts,
-                                         int* positions, int* origins) {
+KERNEL void __launch_bounds__(1024, 1)
+    sort(const int* counts, const int* slots, int alignment, int* sizes, int* starts, int* positions, int* origins) {
   __shared__ int totals[kSlots], ofWarp[32];
   const int slot = blockIdx.x, warp = warpId();
   for (int i = threadIdx.x; i < kSlots; i += blockDim.x) totals[i] = 0;
@@ -57,7 +58,8 @@ KERNEL void __launch_bounds__(1024, 1) sort(const int* counts, const int* slots,
     __syncthreads();
     const int count = laneId() < blockDim.x / 32 ? ofWarp[laneId()] : 0;
     __syncthreads();
-    const int position = row + __reduce_add_sync(kAllLanes, laneId() < warp ? count : 0) + __popc(found & ((1u << laneId()) - 1));
+    const int position =
+        row + __reduce_add_sync(kAllLanes, laneId() < warp ? count : 0) + __popc(found & ((1u << laneId()) - 1));
     if (mine >= 0) positions[token * kTopK + mine] = position, origins[position] = token;
     row += __reduce_add_sync(kAllLanes, count);
   }

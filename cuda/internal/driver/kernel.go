@@ -2,7 +2,6 @@ package driver
 
 import (
 	"fmt"
-	"os"
 	"runtime"
 	"unsafe"
 
@@ -23,10 +22,6 @@ func (c *Context) Load(cubin []byte, name string, shared int) (*Kernel, error) {
 	err := c.call(cu.ModuleGetFunction, uintptr(unsafe.Pointer(&k.handle)), module, uintptr(unsafe.Pointer(dl.CString(name))))
 	if err != nil {
 		return nil, err
-	}
-	var carve int
-	if n, _ := fmt.Sscan(os.Getenv("TUNE_CARVE"), &carve); n == 1 {
-		_ = c.call(cu.FuncSetAttribute, k.handle, 9, uintptr(carve))
 	}
 	return k, c.call(cu.FuncSetAttribute, k.handle, maxDynamicShared, uintptr(shared))
 }
