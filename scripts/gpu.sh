@@ -5,9 +5,10 @@
 #   scripts/gpu.sh run DIR [PART ...]    runs them; needs an 80 GB card, PyTorch and transformers, and no Go
 #
 # Without parts it runs all of them, in about ten minutes. The part "start" writes 61 GB to $SCRATCH (/dev/shm).
+# The part "structured" needs $TOKENIZER, the path of Qwen's tokenizer.json.
 set -uo pipefail
 
-parts=(tests sanitizer accuracy model moe exchange long sampling deterministic http start)
+parts=(tests sanitizer accuracy model moe exchange long sampling structured deterministic http start)
 packages=(cuda models engine ep internal/bench)
 if (($# < 2)) || [[ $1 != build && $1 != run ]]; then
 	echo "usage: $0 build DIR | run DIR [${parts[*]}]" >&2
@@ -64,6 +65,7 @@ part_exchange() {
 
 part_long() { bench $qwen --prefill 32768 --decode 1,4 --prompt-len 32768 --repeat 1; }
 part_sampling() { bench $qwen --prefill 0 --decode 1,128 --full-sampling; }
+part_structured() { python3 scripts/structured_cost.py $qwen "${TOKENIZER:?}" --shunt "$bin/shunt"; }
 part_deterministic() { bench $qwen --deterministic; }
 
 # Starts a server, and prints the time to its first token.
