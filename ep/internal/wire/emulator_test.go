@@ -1,0 +1,204 @@
+//go:build cgo && linux
+
+package wire
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"runtime"
+	"slices"
+	"testing"
+	"unsafe"
+
+	"github.com/shunt/shunt/cpu"
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ep/conformance"
+	"github.com/shunt/shunt/internal/dl"
+	"github.com/shunt/shunt/ops"
+)
+
+// buildEmulator compiles the kernels for the host. See testdata/emulator.cu.
+func buildEmulator(t *testing.T) dl.Func {
+	t.Helper()
+	if _, err := exec.LookPath("c++"); err != nil {
+		t.Skip(err)
+	}
+	folder := t.TempDir()
+	health, err := os.ReadFile("../../../cuda/kernels/health.cuh")
+	if err == nil {
+		err = os.WriteFile(filepath.Join(folder, "health.cuh"), health, 0o600) // away from the real base.cuh
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	path := filepath.Join(folder, "emulator.so")
+	build := exec.CommandContext(t.Context(), "c++", "-std=c++17", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC",
+		"-Ikernels", "-Itestdata", "-I"+folder, "-o", path, "-xc++", "testdata/emulator.cu")
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	var api struct {
+		Emulate dl.Func `c:"emulate"`
+	}
+	library, err := dl.Open(path)
+	if err == nil {
+		err = library.Bind(&api)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return api.Emulate
+}
+
+// emulated is a CPU rank whose tensors have addresses, and which runs a wire's kernels.
+type emulated struct {
+	ops.Backend
+	t       *testing.T
+	emulate dl.Func
+	health  ops.Tensor // Health's state, and then its mailbox: abort, cause, peer and phase
+	pulse   Pulse
+}
+
+func newEmulated(t *testing.T, emulate dl.Func) *emulated {
+	e := &emulated{Backend: cpu.New(cpu.Options{Threads: 1}), t: t, emulate: emulate}
+	t.Cleanup(func() { e.Close() })
+	e.health, e.pulse.args.device, e.pulse.args.host = e.bytes(24), e.bytes(4).Addr, e.bytes(4).Addr
+	return e
+}
+
+func (e *emulated) Alloc(dtype ops.DType, shape ...int) (ops.Tensor, error) {
+	t, err := e.Backend.Alloc(dtype, shape...)
+	t.Addr = uint64(uintptr(unsafe.Pointer(unsafe.SliceData(t.Host))))
+	return t, err
+}
+
+func (e *emulated) bytes(size int) ops.Tensor {
+	t, err := e.Alloc(ops.U8, size)
+	if err != nil {
+		e.t.Fatal(err)
+	}
+	return t
+}
+
+func (e *emulated) Launch(name string, grid [2]int, threads int, args ...any) ops.Op {
+	return ops.Call{Do: func() {
+		var pinner runtime.Pinner
+		defer pinner.Unpin()
+		var addresses []unsafe.Pointer
+		for _, arg := range append(slices.Clone(args), [2]uint64{e.health.Addr, e.health.Addr + 8}) {
+			if table, ok := arg.([]byte); ok {
+				pinner.Pin(&table[0])
+				arg = uintptr(unsafe.Pointer(&table[0]))
+			}
+			value := reflect.New(reflect.TypeOf(arg))
+			value.Elem().Set(reflect.ValueOf(arg))
+			addresses = append(addresses, value.UnsafePointer())
+		}
+		e.emulate.Call(uintptr(unsafe.Pointer(dl.CString(name))), uintptr(grid[0]), uintptr(grid[1]), uintptr(threads), uintptr(unsafe.Pointer(&addresses[0])))
+	}}
+}
+
+func (e *emulated) slabs(c ep.Config, mails []ep.Mail, window ops.Tensor, swap func(sends, receives []Message) error) *Slabs {
+	s := &Slabs{config: c, module: e, pulse: &e.pulse, window: window, swap: swap, call: func(queue func() error) ops.Op {
+		return ops.Call{Do: func() {
+			if err := queue(); err != nil {
+				e.t.Error(err)
+			}
+		}}
+	}}
+	if err := s.allocate(e, mails); err != nil {
+		e.t.Fatal(err)
+	}
+	return s
+}
+
+// emulateGroup runs a check on ranks that map only the windows of their own domains.
+func emulateGroup(t *testing.T, emulate dl.Func, c ep.Config, puts bool, check func(ops.Backend, ep.Link, conformance.Barrier) error) {
+	ranks := c.Placement.Ranks()
+	backends, links, memories := make([]ops.Backend, ranks), make([]ep.Link, ranks), make([]ops.Tensor, ranks)
+	queues := make([]chan []byte, ranks*ranks) // by sender, then receiver
+	for i := range queues {
+		queues[i] = make(chan []byte) // as in NCCL, a send may wait for its receive
+	}
+	addresses, end := newEmulated(t, emulate).bytes(8*ranks), End{Group: ep.Group{Ranks: ranks}}
+	for rank := range ranks {
+		mails, err := Survey(c, rank, end.DomainOf(c.Domains, rank))
+		if err != nil {
+			t.Fatal(err)
+		}
+		e, outbox := newEmulated(t, emulate), NewOutbox(c, mails)
+		backends[rank], memories[rank] = e, e.bytes(outbox.End)
+		ops.Elems[uint64](addresses.Host)[rank] = memories[rank].Addr
+		links[rank] = ep.Link{Config: c, Rank: rank, Windows: make([]ops.Tensor, ranks)}
+		if puts {
+			links[rank].Wire = Puts{Config: c, Module: e, Outbox: outbox, Pulse: &e.pulse, Memory: memories[rank], Handles: [2]uint64{addresses.Addr}}
+			continue
+		}
+		links[rank].Wire = e.slabs(c, mails, memories[rank], func(sends, receives []Message) error {
+			sent := make(chan bool)
+			for _, m := range sends {
+				go func() { queues[rank*ranks+m.Peer] <- slices.Clone(m.Slab.Host); sent <- true }()
+			}
+			for _, m := range receives {
+				if slab := <-queues[m.Peer*ranks+rank]; copy(m.Slab.Host, slab) != max(len(slab), m.Slab.Size()) {
+					t.Errorf("rank %d sent %d bytes, and rank %d receives %d", m.Peer, len(slab), rank, m.Slab.Size())
+				}
+			}
+			for range sends {
+				<-sent
+			}
+			return nil
+		})
+	}
+	for rank := range ranks {
+		for peer, d := 0, end.DomainOf(c.Domains, rank); peer < ranks; peer++ {
+			if d.Holds(peer) {
+				links[rank].Windows[peer] = memories[peer].Slice(0, c.WindowSize())
+			}
+		}
+	}
+	if err := conformance.Together(backends, links, check); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestKernelsOnTheHost(t *testing.T) {
+	emulate, cases := buildEmulator(t), conformance.Cases()
+	for seed := range uint64(10) {
+		cases = append(cases, conformance.Random(seed))
+	}
+	for name, puts := range map[string]bool{"slabs": false, "puts": true} {
+		for _, c := range cases {
+			if len(c.Config.Domains) > 1 {
+				t.Run(name+"/"+c.Name, func(t *testing.T) { emulateGroup(t, emulate, c.Config, puts, c.Check) })
+			}
+		}
+		t.Run(name+"/stress", func(t *testing.T) {
+			emulateGroup(t, emulate, conformance.StressConfig(1, 2, 1), puts, func(b ops.Backend, link ep.Link, ready conformance.Barrier) error {
+				return conformance.Stress(b, link, ready, 60)
+			})
+		})
+	}
+
+	t.Run("an aborted slab is not delivered", func(t *testing.T) {
+		e := newEmulated(t, emulate)
+		window, mailbox := e.bytes(64), ops.Elems[int32](e.health.Host)[2:]
+		flag := e.bytes(8)
+		flag.Host[0] = 1
+		m := ep.Mail{Phase: ops.PhaseCombine, MaxRows: 1, From: []int{3, 5}, Parcels: []ep.Parcel{{Peer: 3, Count: e.bytes(4), Flag: flag}}}
+		s := e.slabs(ep.Config{}, []ep.Mail{m}, window, func(sends, receives []Message) error {
+			copy(receives[0].Slab.Host, sends[0].Slab.Host)
+			mailbox[0] = 1
+			return nil
+		})
+		if err := ops.Run(e, s.Carry(m)...); err != nil {
+			t.Fatal(err)
+		}
+		const aborted = 3
+		if want := []int32{1, aborted, 5, int32(ops.PhaseCombine)}; !slices.Equal(mailbox, want) || slices.Max(window.Host) != 0 {
+			t.Errorf("the mailbox is %v and should be %v; the window is %v", mailbox, want, window.Host)
+		}
+	})
+}

@@ -1,0 +1,110 @@
+package wire
+
+import (
+	"embed"
+
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ops"
+)
+
+// Kernels holds the headers that a transport's kernels include.
+//
+//go:embed kernels
+var Kernels embed.FS
+
+// Survey returns every mail that a rank will carry, at its largest, if it can map only the windows of one domain.
+// The tensors have shapes but no memory.
+func Survey(c ep.Config, rank int, mapped Domain) ([]ep.Mail, error) {
+	var mails survey
+	link := ep.Link{Config: c, Rank: rank, Windows: make([]ops.Tensor, c.Placement.Ranks()), Wire: &mails}
+	for i := range mapped.Size {
+		link.Windows[mapped.First+i] = Memory(0, c.WindowSize())
+	}
+	var a ops.Arena
+	x := ep.NewExchange(&a, link)
+	for buffer, rows := range []int{c.LowLatencyRows, c.LowLatencyRows, c.RoundRows} {
+		if rows == 0 {
+			continue
+		}
+		t := ep.Tokens{Rows: ops.Count{Max: rows}, Hidden: a.New(ops.BF16, rows, c.Hidden), IDs: a.New(ops.I32, rows, c.TopK), Weights: a.New(ops.F32, rows, c.TopK)}
+		var err error
+		handles := make([]*ep.Handle, 1)
+		if buffer < 2 {
+			handles[0], err = x.LowLatency(buffer, t)
+		} else {
+			handles, err = x.Throughput(t)
+		}
+		if err != nil {
+			return nil, err
+		}
+		handles[0].SendDispatch()
+		handles[0].ReceiveDispatch()
+		handles[0].SendCombine()
+		handles[0].ReceiveCombine(ep.Sum{})
+	}
+	return mails, a.Err
+}
+
+type survey []ep.Mail
+
+func (s *survey) Carry(m ep.Mail) []ops.Op {
+	*s = append(*s, m)
+	return nil
+}
+
+// Module makes operations of kernels, as a *cuda.Module does.
+type Module interface {
+	Launch(name string, grid [2]int, threads int, args ...any) ops.Op
+}
+
+// Limits that kernels/mail.cuh shares.
+const (
+	mostPieces = 4
+	blockWarps = 8
+)
+
+// parcel and piece are the twins of those in kernels/mail.cuh.
+type parcel struct {
+	count, flag, flagOffset uint64
+	box                     uint64 // the offset of its slab, or of its part of the outbox
+	peer, pieces            int32
+	piece                   [mostPieces]piece
+}
+
+type piece struct {
+	data, choices, offset uint64
+	packed                uint64 // its offset in the box
+	width, topK, pick, _  int32
+}
+
+// pack lays out some rows of each piece in a box, from an offset on, and returns where they end.
+func pack(p ep.Parcel, rows, start int) (packed parcel, end int) {
+	packed = parcel{count: p.Count.Addr, flag: p.Flag.Addr, flagOffset: uint64(p.FlagOffset), peer: int32(p.Peer), pieces: int32(len(p.Pieces))}
+	for i, from := range p.Pieces {
+		width, topK := from.Data.Dim(-1)*from.Data.DType.Size(), 1
+		if from.Pick != ep.EveryRow {
+			topK = from.Choices.Dim(-1)
+		}
+		packed.piece[i] = piece{
+			data: from.Data.Addr, choices: from.Choices.Addr, offset: uint64(from.Offset), packed: uint64(start),
+			width: int32(width), topK: int32(topK), pick: int32(from.Pick),
+		}
+		if from.Pick == ep.EveryChoice {
+			width *= topK
+		}
+		start += roundUp(rows*width, 16)
+	}
+	return packed, start
+}
+
+// grid gives each of some parcels a row of blocks, with a warp for each 4 KiB if the budget allows.
+func grid(c ep.Config, m ep.Mail, parcels int) [2]int {
+	parcels = max(parcels, 1)
+	budget := 256
+	if c.Multiprocessors > 0 && m.MaxRows > c.LowLatencyRows {
+		budget = c.Multiprocessors
+	}
+	return [2]int{max(1, min(m.MaxRows*m.RowBytes/(blockWarps<<12), budget/parcels)), parcels}
+}
+
+func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }

@@ -1,0 +1,74 @@
+package wire
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/shunt/shunt/cpu"
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ep/conformance"
+	"github.com/shunt/shunt/ep/internal/headertest"
+	"github.com/shunt/shunt/internal/ranktest"
+	"github.com/shunt/shunt/ops"
+)
+
+func TestSlabKernelsCompile(t *testing.T) {
+	if os.Getenv("SHUNT_NVRTC_LIBRARY") == "" {
+		t.Skip("SHUNT_NVRTC_LIBRARY names no compiler")
+	}
+	headertest.Compile(t, slabSource, map[string]uintptr{
+		"sizeof(Parcel)": unsafe.Sizeof(parcel{}), "sizeof(Slabs)": unsafe.Sizeof(slabArgs{}), "sizeof(Slab)": slabHeader,
+		"kMostPieces": mostPieces, "kBlockWarps": blockWarps,
+	})
+}
+
+func TestWatch(t *testing.T) {
+	const ms = time.Millisecond
+	w, start := watch{timeout: time.Second}, time.Now()
+	for _, step := range []struct {
+		what                     string
+		at                       time.Duration
+		beats                    uint32
+		failed, stalled, expired bool
+	}{
+		{what: "no mail yet"},
+		{what: "still none", at: 500 * ms},
+		{what: "mail is carried", at: 600 * ms, beats: 2},
+		{what: "and may be awaited", at: 1000 * ms, beats: 2, stalled: true},
+		{what: "but not for this long", at: 1700 * ms, beats: 2},
+		{what: "a library waits", at: 2000 * ms, beats: 3},
+		{what: "on a rank that has just failed", at: 2100 * ms, beats: 3, failed: true},
+		{what: "for long", at: 2400 * ms, beats: 3, stalled: true},
+		{what: "for long on a rank that has failed", at: 2400 * ms, beats: 3, failed: true, stalled: true, expired: true},
+		{what: "past the deadline", at: 3100 * ms, beats: 3, expired: true},
+	} {
+		if err := w.observe(start.Add(step.at), step.beats, step.failed); errors.Is(err, ops.ErrTimeout) != step.expired || w.stalled() != step.stalled {
+			t.Errorf("%s: the error is %v, and stalled is %v", step.what, err, w.stalled())
+		}
+	}
+}
+
+func TestSettingUpFailsOnAllRanks(t *testing.T) {
+	ranktest.Run(t, ranktest.Options{Ranks: 3}, func(t *testing.T, g ep.Group) {
+		b := cpu.New(cpu.Options{Threads: 1})
+		defer b.Close()
+		e, err := NewEnd(t.Context(), b, g)
+		if err == nil || !strings.Contains(err.Error(), "rank 0: looking for a GPU: it computes on cpu") {
+			t.Errorf("without a GPU: %v", err)
+		}
+		hosts, err := e.Hosts(t.Context(), "abb"[g.Rank:][:1])
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := e.Agree(t.Context(), conformance.StressConfig(1, 2), hosts); err != nil {
+			t.Error(err)
+		}
+		if err := e.Agree(t.Context(), conformance.StressConfig(2, 1), hosts); err == nil || !strings.Contains(err.Error(), "ranks 0 and 1") {
+			t.Errorf("with a domain across hosts: %v", err)
+		}
+	})
+}

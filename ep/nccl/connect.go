@@ -1,0 +1,138 @@
+package nccl
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+	"unsafe"
+
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ep/internal/wire"
+	"github.com/shunt/shunt/ops"
+)
+
+// connection is a link in the making.
+type connection struct {
+	*transport
+	ep.Link
+	domain  wire.Domain
+	mails   []ep.Mail
+	pulse   *wire.Pulse
+	between string // the wire, for the log
+}
+
+func (k *connection) connect(ctx context.Context) error {
+	k.domain, k.between = k.DomainOf(k.domains, k.Link.Rank), "nothing"
+	err := k.Step(ctx, "planning the mail", func(context.Context) (err error) {
+		if k.mails, err = wire.Survey(k.Config, k.Link.Rank, k.domain); err == nil {
+			k.pulse, err = wire.NewPulse(k.Backend)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if len(k.domains) > 1 && k.hasGIN {
+		var g gin
+		err := k.Step(ctx, "compiling GIN's kernels", func(ctx context.Context) error { return g.load(ctx, k.Backend, k.library) })
+		if err == nil {
+			return k.connectGIN(ctx, g)
+		}
+		k.Log.WarnContext(ctx, "NCCL offers GIN, but mail goes by send and receive, which is slower", "reason", err)
+	}
+	if _, err := k.makeWindows(ctx, k.Config.WindowSize(), 0); err != nil || len(k.domains) == 1 {
+		return err
+	}
+	return k.connectSlabs(ctx)
+}
+
+// makeWindows returns this rank's memory, which starts with its window. All ranks' are zeroed by then.
+func (k *connection) makeWindows(ctx context.Context, size int, flags uintptr) (ops.Tensor, error) {
+	const page = 2 << 20
+	size = (size + page - 1) / page * page
+	var memory ops.Tensor
+	err := k.Step(ctx, "allocating the window", func(context.Context) (err error) {
+		if k.windows == nil {
+			memory, err = k.Backend.Alloc(ops.U8, k.Config.WindowSize())
+		} else if err = k.allocate(size); err == nil {
+			memory = wire.Memory(k.memory, size)
+			err = k.Backend.Clear(memory)
+		}
+		return err
+	})
+	if err == nil && k.windows != nil {
+		err = k.Step(ctx, "registering the window", func(ctx context.Context) error { return k.register(ctx, size, flags) })
+	}
+	if err == nil {
+		k.Windows[k.Link.Rank] = memory.Slice(0, k.Config.WindowSize())
+	}
+	return memory, err
+}
+
+func (k *connection) register(ctx context.Context, size int, flags uintptr) error {
+	c := k.windows
+	err := c.complete(ctx, func() error {
+		return call(api.CommWindowRegister, c.handle, k.memory, uintptr(size), uintptr(unsafe.Pointer(&c.window)), flags)
+	})
+	if err != nil {
+		return err
+	} else if c.window == 0 {
+		return errors.New("NCCL made no window, and gave no error")
+	}
+	return c.do(func() error {
+		for member := range k.domain.Size {
+			var addr uintptr
+			if err := call(api.GetLsaDevicePointer, c.window, 0, uintptr(member), uintptr(unsafe.Pointer(&addr))); err != nil {
+				return err
+			}
+			k.Windows[k.domain.First+member] = wire.Memory(addr, k.Config.WindowSize())
+		}
+		return nil
+	})
+}
+
+func (k *connection) connectGIN(ctx context.Context, g gin) error {
+	outbox := wire.NewOutbox(k.Config, k.mails)
+	sizes, err := wire.Share(ctx, k.End, "connecting GIN", func(ctx context.Context) (int, error) {
+		return outbox.End, g.connect(ctx, k.Backend, k.world)
+	})
+	if err != nil {
+		return err
+	}
+	// The flags are GIN's signals, and lie in the window. A NIC must not reorder writes to those.
+	memory, err := k.makeWindows(ctx, slices.Max(sizes), strictOrdering)
+	k.between, k.Wire = "GIN", wire.Puts{
+		Config: k.Config, Module: g.module, Outbox: outbox, Pulse: k.pulse, Memory: memory,
+		Handles: [2]uint64{g.devComm.Addr, uint64(k.world.window)},
+	}
+	return err
+}
+
+// groupLimit is how long NCCL may take to queue one group. The first connects to peers.
+const groupLimit = 2 * time.Minute
+
+func (k *connection) connectSlabs(ctx context.Context) error {
+	swap := func(sends, receives []wire.Message) error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), groupLimit)
+		defer cancel()
+		return k.world.swap(ctx, sends, receives)
+	}
+	var slabs *wire.Slabs
+	err := k.Step(ctx, "allocating slabs", func(ctx context.Context) (err error) {
+		slabs, err = wire.NewSlabs(ctx, k.Backend, k.Config, k.mails, k.Windows[k.Link.Rank], k.pulse, swap)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	k.between, k.Wire, k.captured = "send and receive", slabs, true
+	return k.Step(ctx, "sending to each peer", func(ctx context.Context) error {
+		defer context.AfterFunc(ctx, func() { k.world.abort() })()
+		err := slabs.Rehearse(k.mails)
+		if err != nil {
+			k.world.abort() // what was queued would never end
+		}
+		return errors.Join(err, k.Backend.Read(nil, k.Windows[k.Link.Rank])(), context.Cause(ctx))
+	})
+}

@@ -1,0 +1,176 @@
+// Package nccl is the transport on NVIDIA's NCCL, for GPU ranks that are processes.
+//
+// Ranks that NVLink joins write to each other's windows, from NCCL 2.29.2 on. Mail for the others goes by GIN from inside
+// a kernel, where NCCL offers that and nvcc and NCCL's headers are installed, and otherwise by ncclSend and ncclRecv.
+package nccl
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"time"
+	"unsafe"
+
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ep/internal/wire"
+	"github.com/shunt/shunt/internal/dl"
+	"github.com/shunt/shunt/ops"
+)
+
+var defaults = map[string]string{
+	"NCCL_GRAPH_REGISTER":      "0", // registering slabs would have a capture wait for peers
+	"NCCL_NUM_RMA_CTX":         "0", // the host's one-sided calls are not used, and would start a thread that spins
+	"NCCL_GIN_ERROR_QUERY_SEC": "1", // how often NCCL may ask the NIC for a failed completion
+}
+
+type transport struct {
+	wire.End
+	library dl.Copy
+	domains []int
+	hasGIN  bool
+
+	world *comm
+	// windows is world, or this host's ranks if world has no windows, or nil if those have none either.
+	windows *comm
+	comms   []*comm
+
+	memory       uintptr // from ncclMemAlloc
+	captured     bool    // graphs may hold world's sends
+	stopWatching func()
+}
+
+// Open starts NCCL on all ranks together. See ep.Transport.
+func Open(ctx context.Context, b ops.Backend, g ep.Group) (ep.Transport, error) {
+	end, err := wire.NewEnd(ctx, b, g)
+	if err != nil {
+		return nil, err
+	}
+	t := &transport{End: end}
+	if err := t.open(ctx); err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	return t, nil
+}
+
+func (t *transport) open(ctx context.Context) error {
+	versions, err := wire.Share(ctx, t.End, "loading NCCL", func(context.Context) (_ dl.Version, err error) {
+		t.library, err = bind()
+		return t.library.Version, errors.Join(err, wire.Defaults(defaults))
+	})
+	if err != nil {
+		return err
+	}
+	if err := wire.Same("NCCL's version", versions); err != nil {
+		return err
+	}
+	var reaches []reach
+	if t.world, reaches, err = t.join(ctx, wire.Domain{Size: t.Ranks}); err != nil {
+		return err
+	}
+	if r := reaches[0]; r.Team > 0 && wire.Same("", reaches) == nil {
+		t.windows, t.domains, t.hasGIN = t.world, ep.DomainsOf(r.Team, t.Ranks), r.GIN
+		return nil
+	}
+	return t.openHosts(ctx)
+}
+
+// openHosts looks for windows within each host, since without GIN a communicator that spans hosts has none.
+func (t *transport) openHosts(ctx context.Context) error {
+	t.domains = ep.DomainsOf(1, t.Ranks)
+	hosts, err := t.Hosts(ctx, os.Getenv("NCCL_HOSTID"))
+	if err != nil || !api.GetLsaDevicePointer.Found() || len(hosts) == 1 || len(hosts) == t.Ranks {
+		return err
+	}
+	local, reaches, err := t.join(ctx, t.DomainOf(hosts, t.Rank))
+	if err != nil {
+		return err
+	}
+	for rank, r := range reaches {
+		if r.Team != t.DomainOf(hosts, rank).Size {
+			return nil
+		}
+	}
+	t.windows, t.domains = local, hosts
+	return nil
+}
+
+func (t *transport) join(ctx context.Context, d wire.Domain) (*comm, []reach, error) {
+	c := newComm(t.Backend)
+	t.comms = append(t.comms, c)
+	if err := c.join(ctx, t.End, d); err != nil {
+		return nil, nil, err
+	}
+	reaches, err := wire.Share(ctx, t.End, "asking what NCCL offers", func(context.Context) (reach, error) { return c.reach(t.library.Version) })
+	return c, reaches, err
+}
+
+func (t *transport) Domains() []int { return slices.Clone(t.domains) }
+
+func (t *transport) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
+	if err := t.Agree(ctx, c, t.domains); err != nil {
+		return ep.Link{}, err
+	}
+	k := connection{transport: t, Link: ep.Link{Config: c, Rank: t.Rank, Windows: make([]ops.Tensor, t.Ranks)}}
+	if err := k.connect(ctx); err != nil {
+		return ep.Link{}, err
+	}
+	// Aborting a communicator frees its windows under the kernels that use them, unless graphs hold it.
+	var release func()
+	if t.captured {
+		release = func() { t.world.abort() }
+	}
+	t.stopWatching = wire.Watch(t.Backend, k.pulse, c.Timeout, t.poll, release)
+	t.Log.InfoContext(ctx, "NCCL is connected", "version", t.library.Version, "domains", t.domains, "between", k.between)
+	return k.Link, nil
+}
+
+func (t *transport) poll() error {
+	for _, c := range t.comms {
+		if _, err := c.poll("NCCL's asynchronous error"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// closeLimit is how long Close waits for NCCL, which goes on by itself after that.
+const closeLimit = 3 * time.Second
+
+// Close aborts the communicators, which is NCCL's only way to end one without its peers. That drops mail which is
+// still on its way, so close no rank before all have finished their last step.
+func (t *transport) Close() error {
+	if t.stopWatching != nil {
+		t.stopWatching()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), closeLimit)
+	defer cancel()
+	for _, c := range t.comms {
+		if freed := c.abort(); c != t.world || !t.captured {
+			select {
+			case <-freed:
+			case <-ctx.Done():
+			}
+		}
+	}
+	memory := t.memory
+	if t.comms, t.memory = nil, 0; memory == 0 {
+		return nil
+	}
+	// NCCL holds the pages for as long as a window maps them.
+	return t.onThread(func() error { return call(api.MemFree, memory) })
+}
+
+func (t *transport) allocate(size int) error {
+	return t.onThread(func() error { return call(api.MemAlloc, uintptr(unsafe.Pointer(&t.memory)), uintptr(size)) })
+}
+
+// onThread is for calls that need the card, but no communicator.
+func (t *transport) onThread(calls func() error) error {
+	thread := dl.NewThread()
+	defer thread.Close()
+	if err := thread.Do(t.Backend.MakeCurrent); err != nil {
+		return err
+	}
+	return thread.Do(calls)
+}
