@@ -22,6 +22,8 @@ type Config struct {
 	Backends []ops.Backend
 	// Transport gives the ranks their windows, as peer.Connect does. One rank needs none.
 	Transport func([]ep.Member) ([]ep.Link, error)
+	// Workers takes the place of both, for ranks that are processes. The engine closes them, even if Start fails.
+	Workers []Worker
 	// Timeout is the longest that a rank waits for another. The default is a minute.
 	Timeout time.Duration
 	// DomainSize is how many consecutive ranks share an NVLink domain. The default is all.
@@ -59,10 +61,11 @@ type StepInfo struct {
 	ExpertsTouched int // experts that had a token, in all layers
 }
 
-func (c *Config) setDefaults() error {
+// check also sets the defaults that do not depend on the device.
+func (c *Config) check() error {
 	switch {
-	case len(c.Backends) == 0:
-		return errors.New("an engine needs at least one back end")
+	case (len(c.Backends) == 0) == (len(c.Workers) == 0):
+		return errors.New("an engine needs either back ends or workers")
 	case len(c.Backends) > 1 && c.Transport == nil:
 		return fmt.Errorf("%d ranks need a transport", len(c.Backends))
 	case !(c.MemoryUtilization >= 0 && c.MemoryUtilization <= 1):
@@ -80,15 +83,18 @@ func (c *Config) setDefaults() error {
 		}
 	}
 
-	seqs, tokens := 256, 8192
-	if c.Backends[0].Info().Host {
-		seqs, tokens = 64, 512
-	}
-	c.MaxNumBatchedTokens = cmp.Or(c.MaxNumBatchedTokens, tokens)
-	c.MaxNumSeqs = min(cmp.Or(c.MaxNumSeqs, seqs), c.MaxNumBatchedTokens*len(c.Backends))
 	c.MaxQueued = cmp.Or(c.MaxQueued, 4096)
 	c.MemoryUtilization = cmp.Or(c.MemoryUtilization, 0.92)
 	c.Timeout = cmp.Or(c.Timeout, time.Minute)
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	return nil
+}
+
+func (c *Config) setBatchSizes(device ops.Info, ranks int) {
+	seqs, tokens := 256, 8192
+	if device.Host {
+		seqs, tokens = 64, 512
+	}
+	c.MaxNumBatchedTokens = cmp.Or(c.MaxNumBatchedTokens, tokens)
+	c.MaxNumSeqs = min(cmp.Or(c.MaxNumSeqs, seqs), c.MaxNumBatchedTokens*ranks)
 }

@@ -7,12 +7,14 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/shunt/shunt/ops"
 )
@@ -27,7 +29,7 @@ var (
 type Engine struct {
 	limits   Limits
 	capacity int // running and waiting requests together
-	backends []ops.Backend
+	workers  []worker
 	wake     chan struct{}
 	stopping chan struct{} // closed when cause is set
 	done     chan struct{}
@@ -35,6 +37,8 @@ type Engine struct {
 
 	mu            sync.Mutex
 	cause         error
+	failure       error // what cause wraps besides ErrClosed
+	echo          *time.Timer
 	arrived, left []*sequence // since the leader last looked
 	requests      int
 	stats         Stats
@@ -98,7 +102,7 @@ func (e *Engine) Stats() Stats {
 	return stats
 }
 
-// Done is closed when the engine has stopped, through Close or a failure, and has freed its back ends.
+// Done is closed when the engine has stopped, through Close or a failure, and has freed its back ends or ended its workers.
 func (e *Engine) Done() <-chan struct{} { return e.done }
 
 // Err returns nil while the engine runs. Then it returns ErrClosed, wrapped together with the failure if
@@ -109,30 +113,55 @@ func (e *Engine) Err() error {
 	return e.cause
 }
 
-// Close stops the engine without finishing its requests, and closes the back ends.
+// Close stops the engine without finishing its requests, and closes the back ends or the workers.
 func (e *Engine) Close() error {
-	e.stop(ErrClosed)
+	e.stop(nil)
 	<-e.done
 	return e.closeErr
 }
 
-// fail takes a rank's error. One that only echoes a peer's failure is dropped, since that peer reports the cause.
+// echoPatience is how long a peer's failure may take to be reported, once its echo has been.
+const echoPatience = 2 * time.Second
+
+// fail takes a rank's error. One that only echoes a peer's failure stands in for the cause if that never comes.
 func (e *Engine) fail(err error) {
 	if !errors.Is(err, ops.ErrPeerFailed) {
-		e.stop(fmt.Errorf("%w: %w", ErrClosed, err))
+		e.stop(err)
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.cause == nil && e.echo == nil {
+		e.echo = time.AfterFunc(echoPatience, func() { e.stop(err) })
 	}
 }
 
-// stop ends the engine. The first cause stands: the ranks that it aborts fail too, which explains nothing.
-func (e *Engine) stop(cause error) {
+// stop ends the engine, after a failure or none. The first stands: the ranks that it aborts fail too, which explains nothing.
+func (e *Engine) stop(failure error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.cause != nil {
 		return
 	}
-	e.cause = cause
-	close(e.stopping)
-	for _, b := range e.backends {
-		b.Abort(cause)
+	if e.cause, e.failure = ErrClosed, failure; failure != nil {
+		e.cause = fmt.Errorf("%w: %w", ErrClosed, failure)
 	}
+	if e.echo != nil {
+		e.echo.Stop()
+	}
+	close(e.stopping)
+	for _, w := range e.workers {
+		w.abort(cmp.Or(failure, ErrClosed))
+	}
+}
+
+// dismiss follows stop, and frees the ranks.
+func (e *Engine) dismiss() (err error) {
+	for _, w := range e.workers {
+		w.stop()
+	}
+	for _, w := range e.workers {
+		err = errors.Join(err, w.free())
+	}
+	return err
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/models"
@@ -35,19 +36,33 @@ func (l *layout) logitRows() int { return min(l.seats+scoreRows, l.tokens) }
 
 func pagesFor(tokens int) int { return (tokens + ops.PageSize - 1) / ops.PageSize }
 
-// planLayout fits a model into the back ends' memory without allocating any.
-func planLayout(c *Config, m *models.Model) (*layout, error) {
+// site is where a rank runs.
+type site struct {
+	offer
+	host string // empty in the leader's process
+}
+
+func localSites(backends []ops.Backend) (sites []site) {
+	for _, b := range backends {
+		sites = append(sites, site{offer: offer{Info: b.Info()}})
+	}
+	return sites
+}
+
+// planLayout fits a model into the ranks' memory without allocating any.
+func planLayout(c *Config, m *models.Model, sites []site) (*layout, error) {
 	if c.MaxModelLen > m.MaxPositions {
 		return nil, fmt.Errorf("--max-model-len is %d, and the model's context is %d", c.MaxModelLen, m.MaxPositions)
 	}
-	ranks := len(c.Backends)
+	ranks := len(sites)
+	c.setBatchSizes(sites[0].Info, ranks)
 	l := &layout{
 		model: m, context: cmp.Or(c.MaxModelLen, m.MaxPositions), tokens: c.MaxNumBatchedTokens,
 		seats: (c.MaxNumSeqs + ranks - 1) / ranks, pages: make([]int, ranks),
 	}
 	if m.Experts > 0 && ranks > 1 {
 		var err error
-		if l.exchange, err = planExchange(c, m); err != nil {
+		if l.exchange, err = planExchange(c, m, sites); err != nil {
 			return nil, err
 		}
 	}
@@ -57,7 +72,7 @@ func planLayout(c *Config, m *models.Model) (*layout, error) {
 		return nil, fmt.Errorf("a cache of %d tokens cannot hold a context of %d", c.CacheTokens, least)
 	}
 	wanted := l.context
-	for _, d := range l.devices(c) {
+	for _, d := range l.devices(sites) {
 		pages, err := l.cachePages(c, d, max(least, c.CacheTokens))
 		if err != nil {
 			return nil, err
@@ -75,16 +90,17 @@ func planLayout(c *Config, m *models.Model) (*layout, error) {
 	return l, nil
 }
 
-func planExchange(c *Config, m *models.Model) (ep.Config, error) {
+func planExchange(c *Config, m *models.Model, sites []site) (ep.Config, error) {
 	// A round gives each rank's experts enough rows to be bound by arithmetic; more would only take memory.
 	const lowLatencyRows, roundRowsOfAll, leastRoundRows = 256, 16384, 512
-	ranks := len(c.Backends)
+	ranks := len(sites)
 	placement, err := ep.Spread(m.Experts, ranks)
 	if err != nil {
 		return ep.Config{}, err
 	}
 	x := ep.Config{
-		Placement: placement, Hidden: m.Hidden, TopK: m.TopK, Domains: ep.DomainsOf(c.DomainSize, ranks), Exact: c.Exact, Timeout: c.Timeout,
+		Placement: placement, Hidden: m.Hidden, TopK: m.TopK, Exact: c.Exact, Timeout: c.Timeout,
+		Domains:        ep.Refine(ep.DomainsOf(c.DomainSize, ranks), sites[0].Domains),
 		LowLatencyRows: min(c.MaxNumBatchedTokens, lowLatencyRows),
 	}
 	if c.MaxNumBatchedTokens > lowLatencyRows {
@@ -102,31 +118,46 @@ type device struct {
 	fixed int64 // the bytes that they need besides the cache
 }
 
-func (l *layout) devices(c *Config) []*device {
-	link, windowSize := ep.Link{Config: l.exchange}, 0
-	if l.exchanges() {
-		windowSize = l.exchange.WindowSize()
-	}
-	for range c.Backends {
-		link.Windows = append(link.Windows, ops.Tensor{DType: ops.U8, Shape: []int{windowSize}})
-	}
+func (l *layout) devices(sites []site) []*device {
 	var devices []*device
 	byName := map[string]*device{}
-	for rank, b := range c.Backends {
-		info := b.Info()
-		if byName[info.Device] == nil {
-			byName[info.Device] = &device{Info: info}
-			devices = append(devices, byName[info.Device])
+	for rank, s := range sites {
+		if s.host != "" {
+			s.Device += " of " + s.host
+		}
+		d := byName[s.Device]
+		if d == nil {
+			d = &device{Info: s.Info}
+			byName[s.Device], devices = d, append(devices, d)
 		}
 		var plan ops.Arena
-		link.Rank = rank
-		newRank(&plan, l, link)
-		d := byName[info.Device]
+		newRank(&plan, l, l.planLink(&plan, rank, s.Domains))
 		d.ranks = append(d.ranks, rank)
-		d.fixed += plan.Size + int64(windowSize)
+		d.fixed += plan.Size
 	}
 	return devices
 }
+
+// planLink counts a rank's window. Those of other domains are absent, so that the memory which stands for them counts too.
+func (l *layout) planLink(plan *ops.Arena, rank int, domains []int) ep.Link {
+	link := ep.Link{Config: l.exchange, Rank: rank, Wire: plannedWire{}}
+	if !l.exchanges() {
+		return link
+	}
+	own := plan.New(ops.U8, l.exchange.WindowSize())
+	for _, size := range ep.Refine(domains, []int{len(l.pages)}) {
+		var window ops.Tensor
+		if first := len(link.Windows); first <= rank && rank < first+size {
+			window = own
+		}
+		link.Windows = append(link.Windows, slices.Repeat([]ops.Tensor{window}, size)...)
+	}
+	return link
+}
+
+type plannedWire struct{}
+
+func (plannedWire) Carry(ep.Mail) []ops.Op { return nil }
 
 func (l *layout) cacheBytes(d *device, pages int) int64 {
 	return int64(len(d.ranks)*pages*ops.PageSize) * l.model.CacheBytes()

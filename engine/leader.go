@@ -1,12 +1,14 @@
 package engine
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // leader is the goroutine that joins the scheduler to the requests and the ranks.
 type leader struct {
 	*Engine
 	scheduler *scheduler
-	workers   []*worker
 	onStep    func(StepInfo)
 }
 
@@ -17,7 +19,7 @@ func (l *leader) run() {
 		next := l.scheduler.plan()
 		if next != nil {
 			for rank, f := range next.forwards {
-				l.workers[rank].inbox <- f
+				l.workers[rank].post(f)
 			}
 		}
 		if last != nil && !l.collect(last) {
@@ -25,7 +27,7 @@ func (l *leader) run() {
 		}
 		if next != nil {
 			for rank, s := range l.scheduler.sample(next) {
-				l.workers[rank].inbox <- s
+				l.workers[rank].post(s)
 			}
 		}
 		last = next
@@ -72,8 +74,12 @@ func (l *leader) collect(st *step) bool {
 	results := make([]result, len(l.workers))
 	for rank, w := range l.workers {
 		select {
-		case results[rank] = <-w.results:
+		case results[rank] = <-w.answers():
 		case <-l.stopping:
+			return false
+		}
+		if got, want := len(results[rank].drawn), len(st.rows[rank]); got != want {
+			l.fail(fmt.Errorf("rank %d answered %d rows of %d", rank, got, want))
 			return false
 		}
 	}
@@ -108,9 +114,6 @@ func (l *leader) shutDown() {
 		l.scheduler.remove(seq)
 		l.deliver(output{seq: seq, err: cause})
 	}
-	for _, w := range l.workers {
-		w.stop()
-	}
-	l.closeErr = closeAll(l.backends)
+	l.closeErr = l.dismiss()
 	close(l.done)
 }

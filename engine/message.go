@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/shunt/shunt/ops"
+import (
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ops"
+)
 
 // A step reaches a rank as two messages, so that the forward pass can be queued before the tokens of the
 // step before it are known. Neither shares memory that the leader will change.
@@ -45,5 +48,31 @@ type seatMask struct {
 // result answers a sample.
 type result struct {
 	drawn   []ops.Drawn
-	touched int // as in StepInfo
+	asked   []ops.Draw // tells how much of each Drawn holds data; it does not travel
+	touched int        // as in StepInfo
+}
+
+// A worker process begins with an offer. The leader answers all with an assignment, and each is then ready, or has
+// given up its transport and makes another offer.
+
+// offer is what the leader needs to plan a rank's memory.
+type offer struct {
+	ops.Info
+	Domains []int // its transport's
+}
+
+// assignment is a layout, and where the weights come from.
+type assignment struct {
+	Exchange               ep.Config
+	Context, Tokens, Seats int
+	Pages                  []int
+	RandomWeights          bool
+}
+
+type ready struct{}
+
+// failure is a worker's error. It may come at any time.
+type failure struct {
+	Text string
+	Echo bool // it is an ops.ErrPeerFailed
 }

@@ -27,19 +27,23 @@ type DevicePlan struct {
 // the back ends, and closes them.
 func PlanMemory(c Config) (p Plan, err error) {
 	defer func() { err = errors.Join(err, closeAll(c.Backends)) }()
-	if err := c.setDefaults(); err != nil {
+	if err := c.check(); err != nil {
 		return p, err
 	}
 	model, err := models.Open(c.Model)
 	if err != nil {
 		return p, err
 	}
-	l, err := planLayout(&c, model)
+	if len(c.Backends) == 0 {
+		return p, errors.New("a plan is made for back ends, not for workers")
+	}
+	sites := localSites(c.Backends)
+	l, err := planLayout(&c, model, sites)
 	if err != nil {
 		return p, err
 	}
 	p = Plan{Context: l.context, WantedContext: cmp.Or(c.MaxModelLen, model.MaxPositions)}
-	for _, d := range l.devices(&c) {
+	for _, d := range l.devices(sites) {
 		cache := l.cacheBytes(d, l.pages[d.ranks[0]]) // now that it has a size, fixed counts it too
 		p.Devices = append(p.Devices, DevicePlan{d.Device, d.FreeMemory, d.fixed - cache, cache})
 	}

@@ -15,9 +15,10 @@ import (
 
 // rank turns the leader's messages into work for one back end. It decides nothing.
 type rank struct {
-	layout  *layout
-	backend ops.Backend
-	shard   *models.Shard
+	layout   *layout
+	backend  ops.Backend
+	shard    *models.Shard
+	exchange *ep.Exchange // nil unless the ranks exchange
 
 	forwardBlock, sampleBlock ops.Tensor
 	seats                     seats
@@ -46,15 +47,17 @@ const outputHeader = 16
 
 // newRank allocates a rank's tensors.
 func newRank(a *ops.Arena, l *layout, link ep.Link) *rank {
-	var exchange ep.Layer
+	var exchange *ep.Exchange
+	var layer ep.Layer
 	if m := l.model; l.exchanges() {
 		exchange = ep.NewExchange(a, link)
+		layer = exchange
 	} else if m.Experts > 0 {
-		exchange = ep.Alone(a, m.Experts, l.tokens, m.TopK, m.Hidden)
+		layer = ep.Alone(a, m.Experts, l.tokens, m.TopK, m.Hidden)
 	}
 	capacity := models.Capacity{Tokens: l.tokens, LogitRows: l.logitRows(), Positions: l.context, Pages: l.pages[link.Rank]}
 	return &rank{
-		layout: l, backend: a.Backend, shard: l.model.NewShard(a, capacity, exchange),
+		layout: l, backend: a.Backend, shard: l.model.NewShard(a, capacity, layer), exchange: exchange,
 		forwardBlock: a.New(ops.I32, forwardInputSize(l)), sampleBlock: a.New(ops.I32, sampleInputSize(l)),
 		seats: newSeats(a, l.seats, l.model.Vocab), output: a.New(ops.U8, outputHeader+l.logitRows()*ops.DrawnSize),
 		tables: make([][]int32, l.seats),

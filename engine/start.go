@@ -15,51 +15,75 @@ import (
 
 // Start plans the memory, loads the model and returns an engine that is ready. The context bounds only the start.
 func Start(ctx context.Context, c Config) (*Engine, error) {
-	l, ranks, err := load(ctx, &c)
+	e := &Engine{wake: make(chan struct{}, 1), stopping: make(chan struct{}), done: make(chan struct{})}
+	var remotes []*remote
+	for i, w := range c.Workers {
+		remotes = append(remotes, newRemote(w))
+		e.workers = append(e.workers, remotes[i])
+	}
+	for i, r := range remotes {
+		r.start(i, e.fail)
+	}
+	l, err := e.load(ctx, &c, remotes)
 	if err != nil {
-		return nil, errors.Join(err, closeAll(c.Backends))
+		e.stop(err)
+		return nil, errors.Join(err, e.dismiss(), closeAll(c.Backends))
 	}
-	e := &Engine{
-		limits:   Limits{Vocab: l.model.Vocab, MaxModelLen: l.context, MaxNumSeqs: c.MaxNumSeqs},
-		capacity: c.MaxNumSeqs + c.MaxQueued, backends: c.Backends,
-		wake: make(chan struct{}, 1), stopping: make(chan struct{}), done: make(chan struct{}),
-	}
-	lead := &leader{Engine: e, scheduler: newScheduler(l, c.MaxNumSeqs), onStep: c.OnStep}
-	for i, r := range ranks {
-		lead.workers = append(lead.workers, startWorker(i, r, e.fail))
-	}
-	go lead.run()
+	e.limits, e.capacity = Limits{Vocab: l.model.Vocab, MaxModelLen: l.context, MaxNumSeqs: c.MaxNumSeqs}, c.MaxNumSeqs+c.MaxQueued
+	go (&leader{Engine: e, scheduler: newScheduler(l, c.MaxNumSeqs), onStep: c.OnStep}).run()
 	return e, nil
 }
 
-func load(ctx context.Context, c *Config) (*layout, []*rank, error) {
-	if err := c.setDefaults(); err != nil {
-		return nil, nil, err
+func (e *Engine) load(ctx context.Context, c *Config, remotes []*remote) (*layout, error) {
+	if err := c.check(); err != nil {
+		return nil, err
 	}
 	model, err := models.Open(c.Model)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	l, err := planLayout(c, model)
+	var l *layout
+	if remotes == nil {
+		if l, err = planLayout(c, model, localSites(c.Backends)); err != nil {
+			return nil, err
+		}
+	}
+	checkpoint, err := openCheckpoint(c, model)
 	if err != nil {
-		return nil, nil, err
-	}
-	var checkpoint *weights.Checkpoint
-	if !c.RandomWeights {
-		if checkpoint, err = weights.Open(c.Model); err != nil {
-			return nil, nil, err
-		}
+		return nil, err
+	} else if checkpoint != nil {
 		defer checkpoint.Close() //nolint:errcheck // it was only read
-		unused, err := model.Check(checkpoint)
-		if err != nil {
-			return nil, nil, fmt.Errorf("%s: %w", c.Model, err)
-		}
-		if len(unused) > 0 {
-			c.Log.Warn("the model does not use some of the checkpoint's tensors", "count", len(unused), "first", unused[0])
-		}
+	}
+	if remotes != nil {
+		return e.startRemotes(ctx, c, remotes, model)
 	}
 	ranks, err := loadRanks(ctx, c, l, checkpoint)
-	return l, ranks, err
+	if err != nil {
+		return nil, err
+	}
+	for i, r := range ranks {
+		e.workers = append(e.workers, startLocal(r, func(err error) { e.fail(fmt.Errorf("rank %d: %w", i, err)) }))
+	}
+	return l, nil
+}
+
+// openCheckpoint returns one that has all of the model's weights, or nil for random weights.
+func openCheckpoint(c *Config, model *models.Model) (*weights.Checkpoint, error) {
+	if c.RandomWeights {
+		return nil, nil
+	}
+	checkpoint, err := weights.Open(c.Model)
+	if err != nil {
+		return nil, err
+	}
+	unused, err := model.Check(checkpoint)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", c.Model, err), checkpoint.Close())
+	}
+	if len(unused) > 0 && c.Log != nil {
+		c.Log.Warn("the model does not use some of the checkpoint's tensors", "count", len(unused), "first", unused[0])
+	}
+	return checkpoint, nil
 }
 
 // loadRanks returns when every rank is prepared. None may step sooner, since allocating can stall a shared GPU.

@@ -1,26 +1,46 @@
 package engine
 
-import (
-	"fmt"
-	"sync"
-)
+import "sync"
 
-// worker runs a rank on a goroutine of its own. The leader sends it a forward and then a sample for every step,
-// and receives a result for each sample unless the rank fails.
-type worker struct {
-	inbox   chan any // at most two steps' messages
-	results chan result
-	done    sync.WaitGroup
+// worker is a rank as the leader sees it, be it a goroutine or a process. The leader posts a forward and then a sample
+// for every step, and gets a result for each sample unless the rank fails.
+type worker interface {
+	// post never waits, since the leader is at most two steps ahead.
+	post(message any)
+	answers() <-chan result
+	// abort ends the rank's waits for its peers. It is called once, from any goroutine, and returns at once.
+	abort(cause error)
+	// stop follows abort, and waits until the rank has no work left.
+	stop()
+	// free follows the stop of all ranks.
+	free() error
 }
 
-// startWorker starts a rank. Its errors go to fail, from any goroutine.
-func startWorker(index int, r *rank, fail func(error)) *worker {
-	w := &worker{inbox: make(chan any, 4), results: make(chan result, 1)}
-	w.done.Go(func() { w.serve(r, func(err error) { fail(fmt.Errorf("rank %d: %w", index, err)) }) })
+type mailbox struct {
+	inbox   chan any
+	results chan result
+}
+
+func newMailbox() mailbox { return mailbox{make(chan any, 4), make(chan result, 1)} }
+
+func (m mailbox) post(message any)       { m.inbox <- message }
+func (m mailbox) answers() <-chan result { return m.results }
+
+// local runs a rank on a goroutine of its own.
+type local struct {
+	mailbox
+	rank *rank
+	done sync.WaitGroup
+}
+
+// startLocal starts a rank. Its errors go to fail, from any goroutine.
+func startLocal(r *rank, fail func(error)) *local {
+	w := &local{mailbox: newMailbox(), rank: r}
+	w.done.Go(func() { w.serve(r, fail) })
 	return w
 }
 
-func (w *worker) serve(r *rank, fail func(error)) {
+func (w *local) serve(r *rank, fail func(error)) {
 	// Peers may free their windows only when this rank has stopped writing to them.
 	defer r.drain() //nolint:errcheck // the engine has already ended, with its own cause
 
@@ -47,14 +67,17 @@ func (w *worker) serve(r *rank, fail func(error)) {
 				}
 				touched := int(count - counted)
 				counted = count
-				w.results <- result{drawn: drawn, touched: touched}
+				w.results <- result{drawn: drawn, asked: m.draws, touched: touched}
 			})
 		}
 	}
 }
 
-// stop waits until the rank has no work left.
-func (w *worker) stop() {
+func (w *local) abort(cause error) { w.rank.backend.Abort(cause) }
+
+func (w *local) stop() {
 	close(w.inbox)
 	w.done.Wait()
 }
+
+func (w *local) free() error { return w.rank.backend.Close() }

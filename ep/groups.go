@@ -20,10 +20,15 @@ type Groups struct {
 
 // NewGroups allocates groups for this handle, and for any other of its mode. They have room for the worst routing.
 func (h *Handle) NewGroups(a *ops.Arena, alignment int) Groups {
+	return h.newGroups(a, alignment, h.capacity)
+}
+
+// newGroups makes room for some tokens of each rank.
+func (h *Handle) newGroups(a *ops.Arena, alignment, tokens int) Groups {
 	c, inbox := h.x.link.Config, h.own.inbox
 	alignment = max(alignment, 1)
 	slots := len(c.Placement.held[h.x.link.Rank])
-	rows := c.Placement.Ranks()*h.capacity*min(c.TopK, slots) + slots*(alignment-1)
+	rows := c.Placement.Ranks()*tokens*min(c.TopK, slots) + slots*(alignment-1)
 	g := Groups{
 		Sizes: a.New(ops.I32, slots), Starts: a.New(ops.I32, slots+1), Origins: a.New(ops.I32, rows),
 		Rows: a.New(inbox.Rows.DType, rows, c.Hidden), positions: a.New(ops.I32, inbox.IDs.Shape...), alignment: alignment,

@@ -1,0 +1,207 @@
+package engine
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// Between processes a message is a tag and its fields. A step's are varints and raw arrays, so that a decoding sequence
+// costs about 70 bytes there and back; the others are JSON.
+const (
+	tagForward = iota + 1
+	tagSample
+	tagResult
+	tagOffer
+	tagAssignment
+	tagReady
+	tagFailure
+)
+
+var errMalformed = errors.New("a malformed message came")
+
+func encode(message any) ([]byte, error) {
+	c := &codec{data: make([]byte, 1, 1024)}
+	switch m := message.(type) {
+	case forward:
+		c.data[0] = tagForward
+		m.code(c)
+	case sample:
+		c.data[0] = tagSample
+		m.code(c)
+	case result:
+		c.data[0] = tagResult
+		m.code(c)
+	case offer:
+		c.json(tagOffer, m)
+	case assignment:
+		c.json(tagAssignment, m)
+	case ready:
+		c.json(tagReady, m)
+	case failure:
+		c.json(tagFailure, m)
+	}
+	return c.data, c.err
+}
+
+func decode(data []byte) (any, error) {
+	if len(data) == 0 {
+		return nil, errMalformed
+	}
+	switch tag, fields := data[0], data[1:]; tag {
+	case tagForward:
+		return fromCode(fields, (*forward).code)
+	case tagSample:
+		return fromCode(fields, (*sample).code)
+	case tagResult:
+		return fromCode(fields, (*result).code)
+	case tagOffer:
+		return fromJSON[offer](fields)
+	case tagAssignment:
+		return fromJSON[assignment](fields)
+	case tagReady:
+		return fromJSON[ready](fields)
+	case tagFailure:
+		return fromJSON[failure](fields)
+	}
+	return nil, errMalformed
+}
+
+func fromCode[T any](data []byte, code func(*T, *codec)) (message T, err error) {
+	c := &codec{data: data, reading: true}
+	if code(&message, c); len(c.data) > 0 {
+		return message, errMalformed
+	}
+	return message, c.err
+}
+
+func fromJSON[T any](data []byte) (message T, err error) {
+	err = json.Unmarshal(data, &message)
+	return message, err
+}
+
+func (f *forward) code(c *codec) {
+	number(c, &f.groupTokens)
+	each(c, &f.chunks, func(c *codec, k *chunk) {
+		number(c, &k.seat)
+		number(c, &k.start)
+		each(c, &k.tokens, number)
+		number(c, &k.keepPages)
+		each(c, &k.newPages, number)
+	})
+}
+
+func (s *sample) code(c *codec) {
+	each(c, &s.picks, number)
+	array(c, &s.draws)
+	each(c, &s.seats, func(c *codec, s *seating) {
+		number(c, &s.seat)
+		each(c, &s.prompt, number)
+		each(c, &s.output, number)
+		codeBias(c, &s.bias)
+	})
+	each(c, &s.masks, func(c *codec, m *seatMask) {
+		number(c, &m.seat)
+		array(c, &m.words)
+	})
+}
+
+func codeBias(c *codec, bias *map[int32]float32) {
+	type entry struct {
+		id    int32
+		value float32
+	}
+	var entries []entry
+	for _, id := range slices.Sorted(maps.Keys(*bias)) {
+		entries = append(entries, entry{id, (*bias)[id]})
+	}
+	if array(c, &entries); c.reading && len(entries) > 0 {
+		*bias = map[int32]float32{}
+		for _, e := range entries {
+			(*bias)[e.id] = e.value
+		}
+	}
+}
+
+func (r *result) code(c *codec) {
+	number(c, &r.touched)
+	row := 0
+	each(c, &r.drawn, func(c *codec, d *ops.Drawn) {
+		var top int32
+		if !c.reading {
+			top, row = max(r.asked[row].Top, 0), row+1
+		}
+		if number(c, &top); top < 0 || top > ops.MaxTopLogprobs {
+			top, c.err = 0, errMalformed
+		}
+		logprob := [1]float32{d.Logprob}
+		number(c, &d.Token)
+		c.bytes(ops.Bytes(logprob[:]))
+		c.bytes(ops.Bytes(d.TopTokens[:top]))
+		c.bytes(ops.Bytes(d.TopLogprobs[:top]))
+		d.Logprob = logprob[0]
+	})
+}
+
+// codec writes or reads, so that one function gives a message's layout for both.
+type codec struct {
+	data    []byte // written so far, or left to read
+	reading bool
+	err     error
+}
+
+func (c *codec) json(tag byte, message any) {
+	var text []byte
+	text, c.err = json.Marshal(message)
+	c.data = append([]byte{tag}, text...)
+}
+
+func (c *codec) bytes(b []byte) {
+	if !c.reading {
+		c.data = append(c.data, b...)
+		return
+	}
+	n := copy(b, c.data)
+	if c.data = c.data[n:]; n < len(b) {
+		c.err = errMalformed
+	}
+}
+
+func number[T int | int32](c *codec, n *T) {
+	if !c.reading {
+		c.data = binary.AppendVarint(c.data, int64(*n))
+	} else if value, size := binary.Varint(c.data); size > 0 {
+		*n, c.data = T(value), c.data[size:]
+	} else {
+		c.err = errMalformed
+	}
+}
+
+// length codes that of a list. A reader makes the list, unless too few bytes are left for it.
+func length[T any](c *codec, s *[]T) {
+	n := len(*s)
+	switch number(c, &n); {
+	case !c.reading || n == 0 || c.err != nil:
+	case n < 0 || n > len(c.data):
+		c.err = errMalformed
+	default:
+		*s = make([]T, n)
+	}
+}
+
+func each[T any](c *codec, s *[]T, code func(*codec, *T)) {
+	length(c, s)
+	for i := range *s {
+		code(c, &(*s)[i])
+	}
+}
+
+// array codes elements as they lie in memory, as a GPU takes them too.
+func array[T any](c *codec, s *[]T) {
+	length(c, s)
+	c.bytes(ops.Bytes(*s))
+}

@@ -1,0 +1,42 @@
+package engine
+
+import (
+	"reflect"
+	"testing"
+
+	"github.com/shunt/shunt/ops"
+)
+
+func TestMessagesTravelWholeOrNotAtAll(t *testing.T) {
+	drawn := ops.Drawn{Token: 7, Logprob: -0.5, TopTokens: [ops.MaxTopLogprobs]int32{7, 9}, TopLogprobs: [ops.MaxTopLogprobs]float32{-0.5, -2}}
+	for _, message := range []any{
+		forward{},
+		forward{300, []chunk{{seat: 3, start: 70000, tokens: []int32{-4}, keepPages: 9}, {tokens: []int32{1, 1 << 20}, newPages: []int32{5, 6}}}},
+		sample{
+			[]int32{0, 2}, []ops.Draw{{Key: 1 << 63, Masked: true}, {Given: -1, TopP: 0.5}},
+			[]seating{{1, map[int32]float32{4: -100, 2: 1}, []int32{1}, []int32{2, 3}}, {seat: 2}}, []seatMask{{1, []uint32{1 << 31, 0}}},
+		},
+		result{[]ops.Drawn{drawn, {Token: ops.Broken}}, []ops.Draw{{Top: 2}, {Top: -1}}, 12},
+		failure{"why", true},
+	} {
+		data, err := encode(message)
+		if r, ok := message.(result); ok {
+			r.asked = nil
+			message = r
+		}
+		if got, failed := decode(data); err != nil || failed != nil || !reflect.DeepEqual(got, message) {
+			t.Errorf("%+v came back as %+v (%v, %v)", message, got, err, failed)
+		}
+		for n := range data {
+			if got, err := decode(data[:n]); err == nil {
+				t.Errorf("%d bytes of %x gave %+v", n, data, got)
+			}
+		}
+		if _, err := decode(append(data, 0)); err == nil {
+			t.Errorf("a byte after %x was accepted", data)
+		}
+	}
+	if _, err := decode([]byte{tagForward, 0, 0xfe, 0xff, 0xff, 0xff, 0x7f}); err == nil {
+		t.Error("a list longer than its message was accepted")
+	}
+}

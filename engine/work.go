@@ -1,0 +1,126 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/models"
+	"github.com/shunt/shunt/ops"
+)
+
+// WorkConfig is what a worker process brings to its rank. The leader supplies the rest.
+type WorkConfig struct {
+	Leader Conn
+	// Model is this host's copy of the leader's folder.
+	Model   string
+	Backend ops.Backend
+	Group   ep.Group
+	// Transport is open, and not yet connected. One rank needs none.
+	Transport ep.Transport
+}
+
+// ErrTransport is in the error of Work if the transport did not connect, or failed its check. That happens on all ranks
+// or on none. The leader goes on waiting, so all may call Work again with another transport and a new back end.
+var ErrTransport = errors.New("the trial exchange failed")
+
+// Work runs a rank for a leader that has it in Config.Workers, and returns when the leader has ended. The context must
+// end then too. The caller closes the transport, and then the back end.
+func Work(ctx context.Context, c WorkConfig) error {
+	defer context.AfterFunc(ctx, func() { c.Backend.Abort(context.Cause(ctx)) })()
+	report := func(err error) {
+		_ = send(c.Leader, failure{err.Error(), errors.Is(err, ops.ErrPeerFailed)}) // a leader that has gone needs no report
+	}
+	r, err := c.join(ctx)
+	if err == nil {
+		err = c.serve(r, report)
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	} else if !errors.Is(err, ErrTransport) {
+		report(err)
+	}
+	return err
+}
+
+// join offers this rank to the leader, and prepares it as the leader says.
+func (c WorkConfig) join(ctx context.Context) (*rank, error) {
+	model, err := models.Open(c.Model)
+	if err != nil {
+		return nil, err
+	}
+	// Ranks that share a device must all have taken their part of it, before its free memory counts.
+	if err := c.Group.Meet(ctx, nil); err != nil {
+		return nil, err
+	}
+	own := offer{Info: c.Backend.Info()}
+	if c.Transport != nil {
+		own.Domains = c.Transport.Domains()
+	}
+	if err := send(c.Leader, own); err != nil {
+		return nil, err
+	}
+	message, err := receive(c.Leader)
+	if err != nil {
+		return nil, err
+	}
+	a, ok := message.(assignment)
+	if !ok {
+		return nil, errMalformed
+	}
+	r, err := c.connect(ctx, &layout{model, a.Exchange, a.Context, a.Tokens, a.Seats, a.Pages})
+	if err != nil {
+		return nil, err
+	}
+	checkpoint, err := openCheckpoint(&Config{Model: c.Model, RandomWeights: a.RandomWeights}, model)
+	if err != nil {
+		return nil, err
+	} else if checkpoint != nil {
+		defer checkpoint.Close() //nolint:errcheck // it was only read
+	}
+	if err := r.prepare(ctx, checkpoint); err != nil {
+		return nil, err
+	}
+	return r, send(c.Leader, ready{})
+}
+
+// connect allocates the rank, and tries its exchange before any weight is loaded.
+func (c WorkConfig) connect(ctx context.Context, l *layout) (_ *rank, err error) {
+	link := ep.Link{Rank: c.Group.Rank}
+	if l.exchanges() {
+		if link, err = c.Transport.Connect(ctx, l.exchange); err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrTransport, err)
+		}
+	}
+	arena := &ops.Arena{Backend: c.Backend}
+	r := newRank(arena, l, link)
+	if arena.Err == nil && l.exchanges() {
+		if err := r.exchange.Check(ctx, c.Backend, c.Group); err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrTransport, err)
+		}
+	}
+	return r, arena.Err
+}
+
+// serve gives the leader's messages to a rank like any other. One that has failed keeps its window until the leader ends.
+func (c WorkConfig) serve(r *rank, report func(error)) error {
+	w := startLocal(r, report)
+	var replies sync.WaitGroup
+	replies.Go(func() {
+		for result := range w.results {
+			_ = send(c.Leader, result) // receiving finds out why not
+		}
+	})
+	message, err := receive(c.Leader)
+	for ; err == nil; message, err = receive(c.Leader) {
+		w.inbox <- message
+	}
+	w.abort(err)
+	w.stop()
+	close(w.results)
+	replies.Wait()
+	return err
+}

@@ -1,0 +1,173 @@
+package engine_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/shunt/shunt/cpu"
+	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ep/peer"
+	"github.com/shunt/shunt/ep/tcp"
+	"github.com/shunt/shunt/internal/backendtest"
+	"github.com/shunt/shunt/ops"
+)
+
+// pipe is one end of a connection to a worker that is a goroutine. The tests in internal/e2e have real processes.
+type pipe struct {
+	in, out chan []byte
+	ctx     context.Context
+	cancel  func()
+	done    chan struct{}
+}
+
+func (p pipe) Host() string { return "there" }
+
+func (p pipe) Send(message []byte) error {
+	p.out <- message
+	return nil
+}
+
+func (p pipe) Receive() ([]byte, error) {
+	select {
+	case message := <-p.in:
+		return message, nil
+	case <-p.ctx.Done():
+		return nil, io.EOF
+	}
+}
+
+func (p pipe) Close(error) error {
+	p.cancel()
+	<-p.done
+	return nil
+}
+
+type opener = func(context.Context, ops.Backend, ep.Group) (ep.Transport, error)
+
+// workers returns ranks that try each transport in turn. Their verdicts on those that fail go to the channel.
+func workers(t *testing.T, ranks int, transports ...opener) (all []engine.Worker, verdicts chan error) {
+	verdicts = make(chan error, ranks*len(transports))
+	parts := make([]chan []byte, ranks*ranks)
+	for i := range parts {
+		parts[i] = make(chan []byte, 2)
+	}
+	for rank := range ranks {
+		ctx, cancel := context.WithCancel(context.Background())
+		p := pipe{make(chan []byte, 9), make(chan []byte, 9), ctx, cancel, make(chan struct{})}
+		all = append(all, pipe{p.out, p.in, ctx, cancel, p.done})
+		g := ep.Group{Rank: rank, Ranks: ranks, Gather: func(ctx context.Context, mine []byte) (got [][]byte, err error) {
+			for to := range ranks {
+				parts[to*ranks+rank] <- mine
+			}
+			for _, from := range parts[rank*ranks:][:ranks] {
+				select {
+				case part := <-from:
+					got = append(got, part)
+				case <-ctx.Done():
+					return nil, ctx.Err()
+				}
+			}
+			return got, nil
+		}}
+		go func() {
+			defer close(p.done)
+			for _, open := range transports {
+				b := cpu.New(cpu.Options{Threads: 1})
+				transport, err := open(ctx, b, g)
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				err = engine.Work(ctx, engine.WorkConfig{Leader: p, Model: tinyModel, Backend: b, Group: g, Transport: transport})
+				if err := errors.Join(transport.Close(), b.Close()); err != nil {
+					t.Error(err)
+				}
+				if !errors.Is(err, engine.ErrTransport) {
+					return
+				}
+				verdicts <- err
+			}
+		}()
+	}
+	return all, verdicts
+}
+
+// meddling is tcp, with a function that sees each of rank 1's mails before it goes.
+func meddling(meddle func(ops.Backend, ep.Mail)) opener {
+	return func(ctx context.Context, b ops.Backend, g ep.Group) (ep.Transport, error) {
+		t, err := tcp.Open(ctx, b, g)
+		if g.Rank == 1 {
+			t = &meddler{Transport: t, meddle: func(m ep.Mail) { meddle(b, m) }}
+		}
+		return t, err
+	}
+}
+
+type meddler struct {
+	ep.Transport
+	wire   ep.Wire
+	meddle func(ep.Mail)
+}
+
+func (m *meddler) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
+	link, err := m.Transport.Connect(ctx, c)
+	m.wire, link.Wire = link.Wire, m
+	return link, err
+}
+
+func (m *meddler) Carry(mail ep.Mail) []ops.Op {
+	return append([]ops.Op{ops.Call{Do: func() { m.meddle(mail) }}}, m.wire.Carry(mail)...)
+}
+
+func TestWorkersGiveTheSameBits(t *testing.T) {
+	want := generate(t, start(t, backendtest.CPU, 1, engine.Config{}), traffic()...)
+	garbling := meddling(func(_ ops.Backend, m ep.Mail) {
+		if m.Phase == ops.PhaseCombine {
+			clear(m.Parcels[0].Pieces[0].Data.Host)
+		}
+	})
+	for name, transports := range map[string][]opener{"tcp": {tcp.Open}, "peer, after a transport that garbles": {garbling, peer.Open}} {
+		t.Run(name, func(t *testing.T) {
+			all, verdicts := workers(t, 3, transports...)
+			e := start(t, nil, 0, engine.Config{Workers: all, Exact: true, MaxNumBatchedTokens: 300}) // both modes
+			if got := generate(t, e, traffic()...); !reflect.DeepEqual(got, want) {
+				t.Errorf("got %v\nwant %v", got, want)
+			}
+			if len(verdicts) != 3*(len(transports)-1) {
+				t.Errorf("%d ranks gave up a transport", len(verdicts))
+			}
+			for range len(verdicts) {
+				if err := <-verdicts; !strings.Contains(err.Error(), "came back wrong") {
+					t.Errorf("the check gave %v", err)
+				}
+			}
+		})
+	}
+}
+
+func TestWorkerFailureIsNamed(t *testing.T) {
+	// With an echo, no rank reports a cause, as when only a connection between two has broken.
+	for _, cause := range []error{errInjected, fmt.Errorf("an echo: %w", ops.ErrPeerFailed)} {
+		var armed atomic.Bool
+		all, _ := workers(t, 2, meddling(func(b ops.Backend, _ ep.Mail) {
+			if armed.Load() {
+				b.Abort(cause)
+			}
+		}))
+		e := start(t, nil, 0, engine.Config{Workers: all, Timeout: time.Hour})
+		armed.Store(true)
+		_, err := join(submit(t.Context(), t, e, long))
+		if echo := errors.Is(cause, ops.ErrPeerFailed); errors.Is(err, ops.ErrPeerFailed) != echo || !strings.Contains(err.Error(), " on there: ") ||
+			!echo && !strings.Contains(err.Error(), cause.Error()) {
+			t.Errorf("%v ended the request with %v", cause, err)
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package ep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// checkRows is how many tokens each rank sends in a check, at most.
+const checkRows = 8
+
+// Check sends a few tokens through each mode, to experts that return what they are given, and compares what comes back.
+// It shows that a path works before anything relies on it. All ranks call it together, before any other exchange, and it
+// fails on all or on none. Dispatch must be in BF16.
+func (x *Exchange) Check(ctx context.Context, b ops.Backend, g Group) error {
+	a := &ops.Arena{Backend: b}
+	var probes []*probe
+	var err error
+	for _, buffer := range []int{0, throughputBuffer} {
+		if x.channels[buffer] != nil && err == nil {
+			p := x.newProbe(a, x.channels[buffer])
+			probes, err = append(probes, p), p.record(a)
+		}
+	}
+	if err := g.Meet(ctx, err); err != nil {
+		return err
+	}
+	// The second pass would show rows left over from the first.
+	for pass := range 2 {
+		for _, p := range probes {
+			err = cmp.Or(err, p.run(a, pass)) // peers wait for a rank that has seen a wrong sum too
+		}
+	}
+	a.Fill(x.Load, make([]byte, x.Load.Size()))
+	a.Fill(x.Waited, make([]byte, x.Waited.Size()))
+	return g.Meet(ctx, cmp.Or(err, a.Err))
+}
+
+// probe is one mode's part of a check. Its values are small integers, so that every sum is exact.
+type probe struct {
+	*Handle
+	out     ops.Tensor
+	program ops.Program
+}
+
+func (x *Exchange) newProbe(a *ops.Arena, c *channel) *probe {
+	rows, hidden, topK := min(checkRows, c.capacity), x.link.Config.Hidden, x.link.Config.TopK
+	return &probe{out: a.New(ops.BF16, rows, hidden), Handle: &Handle{x: x, channel: c, rows: rows, tokens: Tokens{
+		Rows: ops.Count{Live: a.New(ops.I32, 1), Max: rows}, Hidden: a.New(ops.BF16, rows, hidden),
+		IDs: a.New(ops.I32, rows, topK), Weights: a.New(ops.F32, rows, topK),
+	}}}
+}
+
+func (p *probe) record(a *ops.Arena) (err error) {
+	if p.x.link.Config.Precision != BF16 {
+		return errors.New("only an exchange in BF16 can be checked")
+	}
+	groups := p.newGroups(a, 1, p.rows)
+	if a.Err != nil {
+		return a.Err
+	}
+	p.program, err = a.Backend.Record(slices.Concat(
+		p.SendDispatch(), p.ReceiveDispatch(), p.Sort(groups), p.Pack(groups),
+		p.SendGrouped(groups, groups.Rows), p.ReceiveCombine(Sum{Scale: 1, Out: p.out}))...)
+	return err
+}
+
+func (p *probe) run(a *ops.Arena, pass int) error {
+	c, rank := p.x.link.Config, p.x.link.Rank
+	ids, weights := slices.Repeat([]int32{ops.NoExpert}, p.rows*c.TopK), slices.Repeat([]float32{1}, p.rows*c.TopK)
+	rows, want := make([]ops.BFloat16, p.out.Len()), make([]float32, p.out.Len())
+	for t := range p.rows {
+		// The choices go round the ranks.
+		chosen := ids[t*c.TopK:][:0]
+		for k := range c.TopK {
+			turn := (pass*p.rows+t)*c.TopK + k
+			held := c.Placement.held[(rank+turn)%c.Placement.Ranks()]
+			if expert := int32(held[turn/c.Placement.Ranks()%len(held)]); !slices.Contains(chosen, expert) {
+				chosen = append(chosen, expert)
+			}
+		}
+		for i := t * c.Hidden; i < (t+1)*c.Hidden; i++ {
+			value := float32(int(ops.Hash(uint64(2*rank+pass), uint64(i))%17) - 8)
+			rows[i], want[i] = ops.ToBF16(value), value*float32(len(chosen))
+		}
+	}
+	a.Fill(p.tokens.Rows.Live, ops.Bytes([]int32{int32(p.rows)}))
+	a.Fill(p.tokens.Hidden, ops.Bytes(rows))
+	a.Fill(p.tokens.IDs, ops.Bytes(ids))
+	a.Fill(p.tokens.Weights, ops.Bytes(weights))
+	if err := cmp.Or(a.Err, p.program.Run()); err != nil {
+		return err
+	}
+	got, err := ops.Download[ops.BFloat16](a.Backend, p.out)
+	for i := 0; i < len(got) && err == nil; i++ {
+		if t := i / c.Hidden; got[i].Float32() != want[i] {
+			err = fmt.Errorf("a token sent to experts %v came back wrong: channel %d is %g, and should be %g",
+				ids[t*c.TopK:][:c.TopK], i%c.Hidden, got[i].Float32(), want[i])
+		}
+	}
+	return err
+}
