@@ -48,7 +48,10 @@ KERNEL void pack(Slabs slabs, const Parcel* parcels, Pulse pulse, Health) {
 }
 
 KERNEL void unpack(Slabs slabs, Health health) {
-  if (blockIdx.y >= slabs.senders || health.mailbox->abort) return;
+  __shared__ int aborted; // reading the mailbox crosses PCIe
+  if (threadIdx.x == 0) aborted = health.mailbox->abort;
+  __syncthreads();
+  if (blockIdx.y >= slabs.senders || aborted) return;
   Slab& slab = slabs.from(blockIdx.y);
   for (int i = 0; i < slab.parcel.pieces; i++) {
     const Piece piece = slab.parcel.piece[i];

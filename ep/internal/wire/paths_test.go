@@ -1,0 +1,165 @@
+//go:build cgo && linux
+
+package wire_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/shunt/shunt/cuda"
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ep/conformance"
+	"github.com/shunt/shunt/ep/nccl"
+	"github.com/shunt/shunt/ep/nvshmem"
+	"github.com/shunt/shunt/internal/backendtest"
+	"github.com/shunt/shunt/internal/dl"
+	"github.com/shunt/shunt/internal/ranktest"
+	"github.com/shunt/shunt/ops"
+)
+
+// path is one way for mail to go, arranged for processes that share a GPU.
+type path struct {
+	name          string
+	nvshmem, gin  bool
+	ranks, domain int      // domain is how many ranks pass for one host
+	wire          string   // the type of the link's
+	short         []string // the cases under -short
+}
+
+var paths = []path{
+	{name: "nccl-network", ranks: 4, domain: 1, wire: "*wire.Slabs", short: []string{"FP8/low", "FP8/throughput"}},
+	{name: "nccl-windows", ranks: 2, domain: 2, wire: "<nil>", short: []string{"3584/low", "3584/throughput"}},
+	{name: "nccl-mixed", ranks: 4, domain: 2, wire: "*wire.Slabs", short: []string{"FP8/throughput"}},
+	{name: "gin", gin: true, ranks: 2, domain: 1, wire: "wire.Puts", short: []string{"3584/low", "3584/throughput"}},
+	{name: "gin-mixed", gin: true, ranks: 4, domain: 2, wire: "wire.Puts", short: []string{"FP8/throughput"}},
+	{name: "nvshmem-peer", nvshmem: true, ranks: 2, domain: 2, wire: "<nil>", short: []string{"3584/"}},
+	{name: "nvshmem-puts", nvshmem: true, ranks: 2, domain: 1, wire: "wire.Puts", short: []string{"3584/"}},
+	{name: "nvshmem-mixed", nvshmem: true, ranks: 4, domain: 2, wire: "wire.Puts", short: []string{"FP8/"}},
+}
+
+// options skips the test unless the host has a GPU and the path's library.
+func (p path) options(t *testing.T) ranktest.Options {
+	t.Helper()
+	if ranktest.IsRank() {
+		return ranktest.Options{Ranks: p.ranks}
+	}
+	load, least := nccl.Load, dl.Version{}
+	if p.nvshmem {
+		load = nvshmem.Load
+	} else if p.gin || p.domain > 1 {
+		least = dl.Version{2, 30, 7}
+	}
+	var library dl.Copy
+	_, err := cuda.Count()
+	if err == nil {
+		library, err = load()
+	}
+	if err == nil && library.Version.Before(least) {
+		err = fmt.Errorf("%s is %v, and this path needs %v", library.Path, library.Version, least)
+	}
+	if err != nil && os.Getenv("SHUNT_REQUIRE_GPU") == "" {
+		t.Skip(err)
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	shared := []string{"NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1", "NCCL_NET_PLUGIN=none", "NCCL_NVLS_ENABLE=0"}
+	if p.domain > 1 {
+		shared = append(shared, "NCCL_MULTI_RANK_GPU_ENABLE=1")
+	}
+	if p.gin {
+		shared = append(shared, "NCCL_RMA_PLUGIN="+buildLoopback(t))
+	}
+	return ranktest.Options{Ranks: p.ranks, Env: func(rank int) []string { return append(slices.Clip(shared), p.hostID(rank)) }}
+}
+
+func (p path) hostID(rank int) string { return fmt.Sprint("NCCL_HOSTID=host", rank/p.domain) }
+
+func buildLoopback(t *testing.T) string {
+	t.Helper()
+	plugin := filepath.Join(t.TempDir(), "libnccl-rma-loopback.so")
+	build := exec.CommandContext(t.Context(), "cc", "-O1", "-shared", "-fPIC", "-o", plugin, "testdata/loopback.c", "-ldl", "-lpthread")
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	return plugin
+}
+
+func (p path) open(ctx context.Context, b ops.Backend, g ep.Group) (ep.Transport, error) {
+	open := nccl.Open
+	if p.nvshmem {
+		open = nvshmem.Open
+	}
+	g.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	transport, err := open(ctx, b, g)
+	return onPath{transport, p, g.Ranks}, err
+}
+
+// onPath is a transport that fails where it would have taken another path.
+type onPath struct {
+	ep.Transport
+	path
+	size int
+}
+
+func (t onPath) Domains() []int { return ep.DomainsOf(t.domain, t.size) }
+
+func (t onPath) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
+	link, err := t.Transport.Connect(ctx, c)
+	if err != nil {
+		return link, err
+	}
+	if found := t.Transport.Domains(); !t.nvshmem && !slices.Equal(found, t.Domains()) {
+		return link, fmt.Errorf("the domains are %v, and should be %v", found, t.Domains())
+	}
+	if wire := fmt.Sprintf("%T", link.Wire); len(t.Domains()) > 1 && wire != t.wire {
+		return link, fmt.Errorf("the wire is %s, and should be %s", wire, t.wire)
+	}
+	return link, nil
+}
+
+func openGPU(t *testing.T) ops.Backend {
+	t.Helper()
+	b, err := cuda.New(cuda.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return b
+}
+
+func TestConformance(t *testing.T) {
+	for _, p := range paths {
+		t.Run(p.name, func(t *testing.T) {
+			suite := ranktest.Suite{Open: p.open, Select: p.selects, Backend: func(t *testing.T) ops.Backend {
+				return backendtest.GPU(t, cuda.Options{})(t)
+			}}
+			if p.name == "nvshmem-peer" {
+				suite.Exchanges = -1 // the stress test divides the ranks
+			}
+			ranktest.Conformance(t, p.options(t), suite)
+		})
+	}
+}
+
+// selects keeps to the cases that use every process, since NVSHMEM serves one group in each.
+func (p path) selects(c conformance.Case) bool {
+	return c.Config.Placement.Ranks() == p.ranks && (!testing.Short() || ranktest.Named(p.short...)(c))
+}
+
+func TestLoopbackPluginBuilds(t *testing.T) {
+	plugin, err := dl.Open(buildLoopback(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var symbols struct {
+		Table dl.Func `c:"ncclRmaPlugin_v14"`
+	}
+	if err := plugin.Bind(&symbols); err != nil {
+		t.Error(err)
+	}
+}

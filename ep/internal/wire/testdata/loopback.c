@@ -1,0 +1,249 @@
+// A plugin for NCCL 2.30.7 that stands in for an RDMA NIC, so that GIN's proxy mode runs between the processes of one
+// host. A put is copied to the host, written to a Unix socket, and copied to the device by a thread of the peer's.
+//
+// While LOOPBACK_FAIL is set in the environment, puts are dropped and their completions fail.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum { kSuccess, kCudaError, kSystemError, kInternalError, kRemoteError = 6 };
+enum { kHostMemory = 1, kDeviceMemory = 2, kProxyDevice = 2, kSignalIncrement = 1 };
+enum { kMostRanks = 16, kMostRegions = 64, kChunk = 1 << 20 };
+
+#define REQUIRE(condition, status)                                                      \
+  if (!(condition)) {                                                                   \
+    fprintf(stderr, "loopback.c:%d: not %s (errno %d)\n", __LINE__, #condition, errno); \
+    return status;                                                                      \
+  }
+#define CUDA(name, ...)                                                                        \
+  {                                                                                            \
+    const int result = ((int (*)(void*, ...))dlsym(driver, #name))(__VA_ARGS__);               \
+    if (result) return fprintf(stderr, "loopback.c: " #name " gave %d\n", result), kCudaError; \
+  }
+
+static void *driver, *context;
+
+// All ranks register their regions in the same order, so an index names one on every rank.
+struct region {
+  char* base;
+  size_t size;
+  int type;
+  uint64_t index;
+};
+
+struct message {
+  uint64_t region, offset, size;
+  uint64_t signals, signalRegion, signalOffset, addend;
+};
+
+// A stream of its own lets a copy pass the kernel that waits for it.
+struct copier {
+  void* stream;
+  char* pinned;
+};
+
+struct group {
+  int ranks, out[kMostRanks];
+  struct pollfd in[kMostRanks];
+  struct region regions[kMostRegions];
+  uint64_t registered;
+  struct copier sending, receiving;
+  pthread_t receiver;
+  volatile bool broken;
+};
+
+static int openCopier(struct copier* c) {
+  const unsigned nonBlocking = 1;
+  CUDA(cuStreamCreate, &c->stream, nonBlocking);
+  CUDA(cuMemHostAlloc, &c->pinned, (size_t)kChunk, 0u);
+  return kSuccess;
+}
+
+static int copy(struct copier* c, const struct region* r, uint64_t offset, size_t size, bool toRegion) {
+  REQUIRE(r->base && offset + size <= r->size, kInternalError);
+  char *to = toRegion ? r->base + offset : c->pinned, *from = toRegion ? c->pinned : r->base + offset;
+  if (r->type == kHostMemory) return memcpy(to, from, size), kSuccess;
+  CUDA(cuCtxSetCurrent, context);
+  CUDA(cuMemcpyAsync, to, from, size, c->stream);
+  CUDA(cuStreamSynchronize, c->stream);
+  return kSuccess;
+}
+
+static bool transfer(int socket, void* data, size_t size, bool out) {
+  for (char* at = data; size > 0;) {
+    const ssize_t n = out ? send(socket, at, size, MSG_NOSIGNAL) : recv(socket, at, size, 0);
+    if (n > 0) at += n, size -= n;
+    else if (n == 0 || errno != EINTR) return false;
+  }
+  return true;
+}
+
+static int deliver(struct group* g, int socket, const struct message* m) {
+  struct copier* c = &g->receiving;
+  REQUIRE(transfer(socket, c->pinned, m->size, false), kRemoteError);
+  if (m->size) REQUIRE(!copy(c, &g->regions[m->region], m->offset, m->size, true), kCudaError);
+  if (!m->signals) return kSuccess;
+  REQUIRE(!copy(c, &g->regions[m->signalRegion], m->signalOffset, 8, false), kCudaError);
+  *(uint64_t*)c->pinned += m->addend;
+  return copy(c, &g->regions[m->signalRegion], m->signalOffset, 8, true);
+}
+
+// A peer that is gone is silent, as on a real fabric.
+static void* receive(void* group) {
+  struct group* g = group;
+  for (int open = g->ranks; open > 0;) {
+    if (poll(g->in, g->ranks, -1) < 0) continue;
+    for (int i = 0; i < g->ranks; i++) {
+      struct message m;
+      if (!g->in[i].revents) continue;
+      if (!transfer(g->in[i].fd, &m, sizeof m, false)) g->in[i].fd = ~g->in[i].fd, open--;
+      else if (deliver(g, g->in[i].fd, &m)) g->broken = true;
+    }
+  }
+  return NULL;
+}
+
+static int init(void** state, uint64_t id, void* log) {
+  REQUIRE(*state = driver = dlopen("libcuda.so.1", RTLD_NOW), kSystemError);
+  return kSuccess;
+}
+
+static int devices(int* count) { return *count = 1, kSuccess; }
+
+// ncclNetProperties_v12_t.
+struct properties {
+  const char *name, *pciPath;
+  uint64_t guid;
+  int memoryTypes, globalRegistration, forceFlush, megabits, port;
+  float latency;
+  int mostComms, mostReceives, deviceType, deviceVersion, physicalCount, physical[8];
+  size_t mostPeerBytes, mostCollectiveBytes;
+  int mostMultiRequests;
+  int16_t rail, plane;
+};
+_Static_assert(sizeof(struct properties) == 128, "as in NCCL");
+
+static int describe(int device, struct properties* p) {
+  *p = (struct properties){.name = "loopback0",
+                           .memoryTypes = kHostMemory | kDeviceMemory,
+                           .megabits = 100000,
+                           .port = 1,
+                           .mostComms = 1024,
+                           .mostReceives = 8,
+                           .deviceType = kProxyDevice,
+                           .physicalCount = 1,
+                           .mostPeerBytes = 1 << 30,
+                           .mostCollectiveBytes = 1 << 30,
+                           .mostMultiRequests = 1,
+                           .rail = -1,
+                           .plane = -1};
+  return kSuccess;
+}
+
+// The handle is the socket's address, which the kernel picks.
+struct handle {
+  socklen_t size;
+  struct sockaddr_un address;
+};
+
+static int startListening(void* state, int device, struct handle* h, intptr_t* listener) {
+  *h = (struct handle){sizeof h->address, {AF_UNIX}};
+  REQUIRE((*listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)) > 0, kSystemError);
+  REQUIRE(!bind(*listener, (void*)&h->address, sizeof(sa_family_t)) && !listen(*listener, kMostRanks), kSystemError);
+  REQUIRE(!getsockname(*listener, (void*)&h->address, &h->size), kSystemError);
+  return kSuccess;
+}
+
+static int stopListening(intptr_t listener) { return close(listener) ? kSystemError : kSuccess; }
+
+static int join(void* state, struct handle** handles, int ranks, int rank, intptr_t listener, struct group** out) {
+  struct group* g = *out = calloc(1, sizeof *g);
+  REQUIRE(g && (g->ranks = ranks) <= kMostRanks, kInternalError);
+  CUDA(cuCtxGetCurrent, &context);
+  REQUIRE(context, kCudaError);
+  REQUIRE(!openCopier(&g->sending) && !openCopier(&g->receiving), kCudaError);
+  for (int i = 0; i < ranks; i++) {
+    g->out[i] = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    REQUIRE(!connect(g->out[i], (void*)&handles[i]->address, handles[i]->size), kSystemError);
+  }
+  for (int i = 0; i < ranks; i++) {
+    g->in[i] = (struct pollfd){TEMP_FAILURE_RETRY(accept4(listener, NULL, NULL, SOCK_CLOEXEC)), POLLIN};
+    REQUIRE(g->in[i].fd >= 0, kSystemError);
+  }
+  REQUIRE(!pthread_create(&g->receiver, NULL, receive, g), kSystemError);
+  return kSuccess;
+}
+
+// The copiers are left to the end of the process, since freeing them would wait for the device.
+static int leave(struct group* g) {
+  for (int i = 0; i < g->ranks; i++) shutdown(g->in[i].fd, SHUT_RDWR), close(g->out[i]);
+  pthread_join(g->receiver, NULL);
+  for (int i = 0; i < g->ranks; i++) close(~g->in[i].fd);
+  return kSuccess;
+}
+
+static int createContext(struct group* g, void* config, struct group** out) { return *out = g, kSuccess; }
+
+static int enrol(struct group* g, void* data, size_t size, int type, uint64_t flags, struct region** out) {
+  REQUIRE(g->registered < kMostRegions, kInternalError);
+  *(*out = &g->regions[g->registered]) = (struct region){data, size, type, g->registered};
+  g->registered++;
+  return kSuccess;
+}
+
+static int withdraw(struct group* g, struct region* r) { return r->base = NULL, kSuccess; }
+
+// A request is the address of its status.
+static const int completed = kSuccess, failed = kRemoteError;
+
+static int putAndSignal(struct group* g, int queue, uint64_t from, struct region* source, size_t size, uint64_t to,
+                        struct region* target, uint32_t rank, uint64_t signalOffset, struct region* signal,
+                        uint64_t value, uint32_t operation, bool strong, const int** request) {
+  *request = &failed;
+  if (getenv("LOOPBACK_FAIL")) return kSuccess;
+  size_t sent = 0;
+  do {
+    struct message m = {size ? target->index : 0, to + sent, size - sent < kChunk ? size - sent : kChunk};
+    if (m.size) REQUIRE(!copy(&g->sending, source, from + sent, m.size, false), kCudaError);
+    if ((sent += m.size) == size && signal) {
+      m.signals = 1, m.signalRegion = signal->index, m.signalOffset = signalOffset;
+      m.addend = operation == kSignalIncrement ? 1 : value;
+    }
+    if (!transfer(g->out[rank], &m, sizeof m, true) || !transfer(g->out[rank], g->sending.pinned, m.size, true))
+      return kSuccess;
+  } while (sent < size);
+  *request = &completed;
+  return kSuccess;
+}
+
+static int put(struct group* g, int queue, uint64_t from, struct region* source, size_t size, uint64_t to,
+               struct region* target, uint32_t rank, const int** request) {
+  return putAndSignal(g, queue, from, source, size, to, target, rank, 0, NULL, 0, 0, false, request);
+}
+
+static int test(struct group* g, const int* request, int* done) { return *done = *request == kSuccess, *request; }
+
+static int lastError(struct group* g, bool* broken) { return *broken = g->broken, kSuccess; }
+
+static int succeed(void) { return kSuccess; }
+
+static int refuse(void) { return kInternalError; }
+
+// ncclRma_v14_t.
+const struct {
+  const void *name, *init, *devices, *getProperties, *listen, *connect, *createContext, *regMrSym, *regMrSymDmaBuf,
+      *deregMrSym, *destroyContext, *closeColl, *closeListen, *iput, *iputSignal, *iget, *iflush, *test, *rmaProgress,
+      *queryLastError, *finalize;
+} ncclRmaPlugin_v14 = {"loopback",   init,   devices,  describe, startListening, join,          createContext,
+                       enrol,        refuse, withdraw, succeed,  leave,          stopListening, put,
+                       putAndSignal, refuse, refuse,   test,     NULL,           lastError,     succeed};
