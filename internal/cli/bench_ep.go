@@ -2,12 +2,19 @@ package cli
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-	"time"
+	"fmt"
+	"slices"
 
+	"github.com/alecthomas/kong"
+
+	"github.com/shunt/shunt/engine"
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ep/peer"
 	"github.com/shunt/shunt/internal/bench"
+	"github.com/shunt/shunt/internal/cluster"
+	"github.com/shunt/shunt/ops"
 )
 
 type benchEPCmd struct {
@@ -18,24 +25,51 @@ type benchEPCmd struct {
 	FP8     bool  `name:"fp8" help:"Dispatch FP8 in place of BF16."`
 	JSON    bool  `help:"Print JSON in place of a table."`
 
-	LowLatencyRows  int           `default:"256" help:"The most tokens that take low-latency mode."`
-	RoundRows       int           `default:"2048" help:"The tokens in a round of throughput mode."`
-	Multiprocessors int           `placeholder:"N" help:"How many of a GPU's throughput mode may use. The default is all."`
-	EPSize          uint8         `name:"ep-size" placeholder:"N" help:"The ranks. The default is one for each GPU, or one on the CPU."`
-	EPDomainSize    uint8         `name:"ep-domain-size" placeholder:"N" help:"Treat every N ranks as an NVLink domain."`
-	EPTimeout       time.Duration `name:"ep-timeout" default:"1m" help:"The longest that a rank waits for another."`
+	LowLatencyRows  int `default:"256" help:"The most tokens that take low-latency mode."`
+	RoundRows       int `default:"2048" help:"The tokens in a round of throughput mode."`
+	Multiprocessors int `placeholder:"N" help:"How many of a GPU's throughput mode may use. The default is all."`
 
-	Devices deviceFlags `embed:"" group:"Device flags:"`
+	rankFlags `group:"Rank flags:"`
 }
 
-func (c *benchEPCmd) Run(ctx context.Context, env *environment) error {
+func (c *benchEPCmd) Run(ctx context.Context, env *environment) (err error) {
 	var report bench.EPReport
-	for _, tokens := range c.Tokens {
-		if err := c.measure(ctx, env, tokens, &report); err != nil {
-			return err
+	if c.useProcesses() {
+		report, err = c.lead(ctx, env)
+	} else {
+		for i := 0; i < len(c.Tokens) && err == nil; i++ {
+			err = c.measure(ctx, env, c.Tokens[i], &report)
 		}
 	}
+	if err != nil {
+		return err
+	}
 	return (&benchFlags{JSON: c.JSON}).print(env.stdout, report)
+}
+
+// AfterApply gives a worker, and a node other than the first, its own work in the command's place.
+func (c *benchEPCmd) AfterApply(line *kong.Context) error {
+	if slices.ContainsFunc(c.Tokens, func(n int) bool { return n < 1 }) {
+		return errors.New("--tokens must be at least 1")
+	}
+	return c.divert(line, c.work, c.node)
+}
+
+func (c *benchEPCmd) config(ranks, tokens int) (config ep.Config, err error) {
+	config = ep.Config{
+		Hidden: c.Hidden, TopK: c.TopK, Domains: ep.DomainsOf(int(c.EPDomainSize), ranks),
+		Exact: c.Devices.Deterministic, Multiprocessors: c.Multiprocessors, Timeout: c.EPTimeout,
+	}
+	if c.FP8 {
+		config.Precision = ep.FP8
+	}
+	if tokens <= c.LowLatencyRows {
+		config.LowLatencyRows = tokens
+	} else {
+		config.RoundRows = min(tokens, c.RoundRows)
+	}
+	config.Placement, err = ep.Spread(c.Experts, ranks)
+	return config, err
 }
 
 // measure gives each size a group of its own, whose memory it then frees.
@@ -45,20 +79,9 @@ func (c *benchEPCmd) measure(ctx context.Context, env *environment, tokens int, 
 		return err
 	}
 	defer func() { err = errors.Join(err, closeAll(backends)) }()
-	config := ep.Config{
-		Hidden: c.Hidden, TopK: c.TopK, Domains: ep.DomainsOf(int(c.EPDomainSize), len(backends)),
-		Exact: c.Devices.Deterministic, Multiprocessors: c.Multiprocessors, Timeout: c.EPTimeout,
-	}
-	if config.Placement, err = ep.Spread(c.Experts, len(backends)); err != nil {
+	config, err := c.config(len(backends), tokens)
+	if err != nil {
 		return err
-	}
-	if c.FP8 {
-		config.Precision = ep.FP8
-	}
-	if tokens <= c.LowLatencyRows {
-		config.LowLatencyRows = tokens
-	} else {
-		config.RoundRows = min(tokens, c.RoundRows)
 	}
 	var members []ep.Member
 	for _, b := range backends {
@@ -69,4 +92,80 @@ func (c *benchEPCmd) measure(ctx context.Context, env *environment, tokens int, 
 		return err
 	}
 	return report.Measure(ctx, backends, links, tokens)
+}
+
+func (c *benchEPCmd) node(_ context.Context, env *environment) (*node, error) {
+	return c.newNode("", func(string) (map[string]string, error) {
+		return flagFacts(map[string]any{
+			"--tokens": c.Tokens, "--hidden": c.Hidden, "--experts": c.Experts, "--top-k": c.TopK, "--fp8": c.FP8,
+			"--low-latency-rows": c.LowLatencyRows, "--round-rows": c.RoundRows, "--multiprocessors": c.Multiprocessors,
+		}), nil
+	}, env.log)
+}
+
+// lead has workers measure, and returns the first one's report.
+func (c *benchEPCmd) lead(ctx context.Context, env *environment) (report bench.EPReport, err error) {
+	n, err := c.node(ctx, env)
+	if err != nil {
+		return report, err
+	}
+	workers, err := cluster.Lead(ctx, n.Config)
+	if err != nil {
+		return report, err
+	}
+	defer func() { err = errors.Join(err, cluster.CloseAll(workers, err)) }()
+	reports, ends := make([]bench.EPReport, len(workers)), make(chan error, len(workers))
+	for rank, w := range workers {
+		go func() {
+			message, err := w.Receive()
+			if err == nil {
+				err = json.Unmarshal(message, &reports[rank])
+			}
+			if err != nil {
+				err = fmt.Errorf("rank %d on %s: %w", rank, w.Host(), err)
+			}
+			ends <- err
+		}()
+	}
+	for range workers {
+		select {
+		case err = <-ends:
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if err != nil {
+			return report, err
+		}
+	}
+	return reports[0], nil
+}
+
+func (c *benchEPCmd) work(ctx context.Context, w *worker) error {
+	var report bench.EPReport
+	for _, tokens := range c.Tokens {
+		config, err := c.config(w.Ranks, tokens)
+		if err != nil {
+			return err
+		}
+		if err := w.withTransport(ctx, func(b ops.Backend, t ep.Transport) error {
+			if t == nil {
+				return errors.New("one rank needs no transport; raise --ep-size")
+			}
+			config := config
+			config.Domains = ep.Refine(config.Domains, t.Domains())
+			link, err := t.Connect(ctx, config)
+			if err != nil {
+				return fmt.Errorf("%w: %w", engine.ErrTransport, err)
+			}
+			return measureInLockstep(ctx, b, link, w.group, tokens, &report)
+		}); err != nil {
+			return err
+		}
+	}
+	report.Hardware.Ranks, report.Hardware.Devices = w.Ranks, w.devices
+	message, err := json.Marshal(report)
+	if err != nil {
+		return err
+	}
+	return w.Send(message)
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -47,61 +48,99 @@ func (d *deviceChoice) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// open returns a back end for each rank. With 0 ranks it opens one for each GPU, or one on the CPU.
-func (f *deviceFlags) open(ranks int, log *slog.Logger) ([]ops.Backend, error) {
+// slot is what one rank of this node computes on.
+type slot struct {
+	Card    int // unless it has threads
+	Threads int
+}
+
+func (s slot) onCPU() bool { return s.Threads > 0 }
+
+// deal gives each rank a slot. With 0 ranks there is one for each GPU, or one on the CPU. It opens no card.
+func (f *deviceFlags) deal(ranks int, log *slog.Logger) ([]slot, error) {
 	if f.Device.kind != "cpu" {
-		backends, err := f.openGPUs(ranks)
+		slots, err := f.dealGPUs(ranks)
 		if err == nil || f.Device.kind == "cuda" {
-			return backends, err
+			return slots, err
 		}
-		if inventory, _ := cuda.TakeInventory(); len(inventory.GPUs) > 0 {
-			log.Warn("using the CPU, since the GPU cannot be used", "gpu", inventory.GPUs[0].Name, "driver", inventory.Driver, "why", err)
-		} else {
-			log.Info("using the CPU, since no GPU was found")
-			log.Debug("no GPU", "why", err)
-		}
+		explainCPU(err, log)
 	}
-	ranks = max(ranks, 1)
-	threads := int(f.Threads)
-	if threads == 0 {
-		threads = runtime.GOMAXPROCS(0)
+	return f.dealThreads(ranks), nil
+}
+
+func explainCPU(why error, log *slog.Logger) {
+	if inventory, _ := cuda.TakeInventory(); len(inventory.GPUs) > 0 {
+		log.Warn("using the CPU, since the GPU cannot be used", "gpu", inventory.GPUs[0].Name, "driver", inventory.Driver, "why", why)
+	} else {
+		log.Info("using the CPU, since no GPU was found")
+		log.Debug("no GPU", "why", why)
 	}
-	backends := make([]ops.Backend, ranks)
-	for rank := range backends {
-		backends[rank] = cpu.New(cpu.Options{Threads: max(1, (threads+ranks-1-rank)/ranks)})
+}
+
+func (f *deviceFlags) dealThreads(ranks int) []slot {
+	threads, slots := cmp.Or(int(f.Threads), runtime.GOMAXPROCS(0)), make([]slot, max(ranks, 1))
+	for rank := range slots {
+		slots[rank].Threads = max(1, (threads+len(slots)-1-rank)/len(slots))
 	}
-	return backends, nil
+	return slots
 }
 
 // mostRanksOnCard keeps each rank on a hardware queue of its own, of which a card has 32, with some to spare.
 const mostRanksOnCard = 16
 
-// openGPUs deals the ranks out to the cards in turn.
-func (f *deviceFlags) openGPUs(ranks int) (backends []ops.Backend, err error) {
-	cards := f.Device.cards
-	if len(cards) == 0 {
-		count, err := cuda.Count()
-		if err != nil {
-			return nil, err
-		}
-		for card := range max(count, 1) { // with none, opening the first says so
-			cards = append(cards, card)
-		}
+// dealGPUs deals the ranks out to the cards in turn.
+func (f *deviceFlags) dealGPUs(ranks int) (slots []slot, err error) {
+	count, err := cuda.Count()
+	if err != nil {
+		return nil, err
+	} else if count == 0 {
+		return nil, errors.New("the driver shows no GPU")
+	} else if _, err := cuda.Compiler(); err != nil {
+		return nil, err
 	}
-	if ranks == 0 {
-		ranks = len(cards)
+	cards := f.Device.cards
+	for card := 0; len(f.Device.cards) == 0 && card < count; card++ {
+		cards = append(cards, card)
 	}
 	if ranks > mostRanksOnCard*len(cards) {
-		return nil, fmt.Errorf("--ep-size is %d, and a GPU takes at most %d ranks", ranks, mostRanksOnCard)
+		return nil, fmt.Errorf("--ep-size puts %d ranks on this node, and a GPU takes at most %d", ranks, mostRanksOnCard)
 	}
-	for rank := range ranks {
-		b, err := cuda.New(cuda.Options{Device: cards[rank%len(cards)], Deterministic: f.Deterministic, Portable: f.PortableKernels})
+	for rank := range cmp.Or(ranks, len(cards)) {
+		slots = append(slots, slot{Card: cards[rank%len(cards)]})
+	}
+	return slots, nil
+}
+
+// open returns a back end in this process for each rank that deal gives.
+func (f *deviceFlags) open(ranks int, log *slog.Logger) ([]ops.Backend, error) {
+	slots, err := f.deal(ranks, log)
+	if err != nil {
+		return nil, err
+	}
+	backends, err := f.openAll(slots)
+	if err != nil && f.Device.kind != "cuda" {
+		explainCPU(err, log)
+		return f.openAll(f.dealThreads(ranks))
+	}
+	return backends, err
+}
+
+func (f *deviceFlags) openAll(slots []slot) (backends []ops.Backend, err error) {
+	for _, s := range slots {
+		b, err := f.openSlot(s)
 		if err != nil {
 			return nil, errors.Join(err, closeAll(backends))
 		}
 		backends = append(backends, b)
 	}
 	return backends, nil
+}
+
+func (f *deviceFlags) openSlot(s slot) (ops.Backend, error) {
+	if s.onCPU() {
+		return cpu.New(cpu.Options{Threads: s.Threads}), nil
+	}
+	return cuda.New(cuda.Options{Device: s.Card, Deterministic: f.Deterministic, Portable: f.PortableKernels})
 }
 
 func closeAll(backends []ops.Backend) (err error) {

@@ -1,50 +1,139 @@
 package cli
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
 	"log/slog"
-	"time"
+	"os"
+	"path/filepath"
+
+	"github.com/alecthomas/kong"
 
 	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ep/peer"
+	"github.com/shunt/shunt/internal/cluster"
+	"github.com/shunt/shunt/ops"
+	"github.com/shunt/shunt/weights"
 )
 
 // engineFlags are those of every command that runs a model.
 type engineFlags struct {
-	Devices deviceFlags `embed:""`
+	rankFlags
 
-	LoadFormat           string        `default:"auto" enum:"auto,dummy" help:"auto reads the checkpoint; dummy makes random weights from config.json alone."`
-	MaxModelLen          int           `placeholder:"N" help:"The most tokens in a prompt and its output. The default is the model's context, or as much as fits."`
-	MaxNumSeqs           int           `placeholder:"N" help:"The most sequences that run at once. The default is 256 on GPUs and 64 on the CPU."`
-	MaxNumBatchedTokens  int           `placeholder:"N" help:"The most tokens of one rank in a step. The default is 8192 on GPUs and 512 on the CPU."`
-	MaxQueued            int           `default:"4096" help:"The most sequences that wait for their turn."`
-	GPUMemoryUtilization float64       `default:"0.92" help:"The share of each GPU's memory to use."`
-	EPSize               uint8         `name:"ep-size" placeholder:"N" help:"The ranks that the experts are spread over. The default is one for each GPU, or one on the CPU."`
-	EPDomainSize         uint8         `name:"ep-domain-size" placeholder:"N" help:"Treat every N ranks as an NVLink domain, between which tokens are forwarded. The default is one domain."`
-	EPTimeout            time.Duration `name:"ep-timeout" default:"1m" help:"The longest that a rank waits for another."`
+	LoadFormat           string  `default:"auto" enum:"auto,dummy" help:"auto reads the checkpoint; dummy makes random weights from config.json alone."`
+	MaxModelLen          int     `placeholder:"N" help:"The most tokens in a prompt and its output. The default is the model's context, or as much as fits."`
+	MaxNumSeqs           int     `placeholder:"N" help:"The most sequences that run at once. The default is 256 on GPUs and 64 on the CPU."`
+	MaxNumBatchedTokens  int     `placeholder:"N" help:"The most tokens of one rank in a step. The default is 8192 on GPUs and 512 on the CPU."`
+	MaxQueued            int     `default:"4096" help:"The most sequences that wait for their turn."`
+	GPUMemoryUtilization float64 `default:"0.92" help:"The share of each GPU's memory to use."`
 }
 
 func (f *engineFlags) dummy() bool { return f.LoadFormat == "dummy" }
 
-// config opens the back ends, which engine.Start then owns.
+// settings is the part of an engine's configuration that holds however its ranks run.
+func (f *engineFlags) settings(dir string, onCPU bool, log *slog.Logger) engine.Config {
+	return engine.Config{
+		Model: dir, RandomWeights: f.dummy(), Timeout: f.EPTimeout, DomainSize: int(f.EPDomainSize),
+		MaxModelLen: f.MaxModelLen, MaxNumSeqs: f.MaxNumSeqs, MaxNumBatchedTokens: f.MaxNumBatchedTokens, MaxQueued: f.MaxQueued,
+		MemoryUtilization: f.GPUMemoryUtilization, Log: log, Exact: f.Devices.Deterministic || onCPU,
+	}
+}
+
+// config opens back ends in this process, which engine.Start then owns.
 func (f *engineFlags) config(dir string, log *slog.Logger) (engine.Config, error) {
 	backends, err := f.Devices.open(int(f.EPSize), log)
 	if err != nil {
 		return engine.Config{}, err
 	}
-	return engine.Config{
-		Model: dir, RandomWeights: f.dummy(), Backends: backends, Transport: peer.Connect, Timeout: f.EPTimeout,
-		MaxModelLen: f.MaxModelLen, MaxNumSeqs: f.MaxNumSeqs, MaxNumBatchedTokens: f.MaxNumBatchedTokens, MaxQueued: f.MaxQueued,
-		MemoryUtilization: f.GPUMemoryUtilization, Log: log, DomainSize: int(f.EPDomainSize),
-		Exact: f.Devices.Deterministic || backends[0].Info().Host, // within a host's memory, partial sums save nothing
-	}, nil
+	config := f.settings(dir, backends[0].Info().Host, log)
+	config.Backends, config.Transport = backends, peer.Connect
+	return config, nil
 }
 
-// start loads the model in a folder.
+// start loads the model in a folder, on goroutines or in worker processes.
 func (f *engineFlags) start(ctx context.Context, dir string, log *slog.Logger) (*engine.Engine, error) {
-	config, err := f.config(dir, log)
+	if !f.useProcesses() {
+		config, err := f.config(dir, log)
+		if err != nil {
+			return nil, err
+		}
+		return engine.Start(ctx, config)
+	}
+	n, err := f.newNode(dir, f.facts, log)
 	if err != nil {
 		return nil, err
 	}
+	workers, err := cluster.Lead(ctx, n.Config)
+	if err != nil {
+		return nil, err
+	}
+	config := f.settings(dir, n.onCPU, log)
+	for _, w := range workers {
+		config.Workers = append(config.Workers, w)
+	}
 	return engine.Start(ctx, config)
+}
+
+// facts are what the nodes must agree on.
+func (f *engineFlags) facts(dir string) (map[string]string, error) {
+	facts := flagFacts(map[string]any{
+		"--load-format": f.LoadFormat, "--max-model-len": f.MaxModelLen, "--max-num-seqs": f.MaxNumSeqs,
+		"--max-num-batched-tokens": f.MaxNumBatchedTokens, "--gpu-memory-utilization": f.GPUMemoryUtilization,
+	})
+	config, err := os.ReadFile(filepath.Join(dir, "config.json"))
+	facts["the digest of the model's config.json"] = fmt.Sprintf("%.6x", sha256.Sum256(bytes.Join(bytes.Fields(config), nil)))
+	if err == nil && !f.dummy() {
+		facts["the digest of the model's weights"], err = digestWeights(dir)
+	}
+	return facts, err
+}
+
+// digestWeights covers every tensor's name and shape, and a sample of their bytes. That tells fine-tunes apart without
+// reading them.
+func digestWeights(dir string) (string, error) {
+	const samples, sampleSize = 256, 4096
+	checkpoint, err := weights.Open(dir)
+	if err != nil {
+		return "", err
+	}
+	digest, names := sha256.New(), checkpoint.Names()
+	for i, name := range names {
+		t, _ := checkpoint.Tensor(name)
+		if fmt.Fprintln(digest, name, t.DType, t.Shape); i*samples%len(names) < samples {
+			digest.Write(t.Data[:min(len(t.Data), sampleSize)])
+		}
+	}
+	return fmt.Sprintf("%.6x", digest.Sum(nil)), checkpoint.Close()
+}
+
+// AfterApply gives a worker, and a node other than the first, its own work in the command's place.
+func (f *modelFlags) AfterApply(line *kong.Context) error {
+	return f.Engine.divert(line, func(ctx context.Context, w *worker) error {
+		return w.withTransport(ctx, func(b ops.Backend, t ep.Transport) error {
+			return engine.Work(ctx, engine.WorkConfig{Leader: w.Member, Model: w.Model, Backend: b, Group: w.group, Transport: t})
+		})
+	}, func(ctx context.Context, env *environment) (*node, error) {
+		dir, err := env.fetch(ctx, f.Model, f.Engine.dummy())
+		if err != nil {
+			return nil, err
+		}
+		return f.Engine.newNode(dir, f.Engine.facts, env.log)
+	})
+}
+
+// AfterApply refuses what the benchmark would otherwise ignore.
+func (c *benchModelCmd) AfterApply() error { return c.Engine.keepToOneProcess() }
+
+// AfterApply refuses what the benchmark would otherwise ignore.
+func (c *benchOfflineCmd) AfterApply() error { return c.Engine.keepToOneProcess() }
+
+func (f *engineFlags) keepToOneProcess() error {
+	if f.Nnodes > 1 || f.asksForProcesses() {
+		return errors.New("this benchmark keeps its ranks in one process; to measure workers, run shunt bench serve against shunt serve")
+	}
+	return nil
 }

@@ -25,6 +25,7 @@ type Member struct {
 	gathered inbox
 	tasks    sync.WaitGroup
 	closed   chan struct{}
+	closing  sync.Once
 }
 
 // Attach connects a worker to its leader. Once the leader has gone, the process exits unless Close is called soon.
@@ -100,12 +101,13 @@ func (m *Member) Group(ranks int, log *slog.Logger) ep.Group {
 	}}
 }
 
-// Close tells the leader that this worker ends, and why unless all is well.
-func (m *Member) Close(cause error) error {
-	m.wire.end(cause)
-	close(m.closed)
-	m.cancel(net.ErrClosed)
-	err := m.wire.Close()
-	m.tasks.Wait()
-	return err
+// Close tells the leader that this worker ends, and why unless all is well. Only the first call counts.
+func (m *Member) Close(cause error) {
+	m.closing.Do(func() {
+		m.wire.end(cause)
+		close(m.closed)
+		m.cancel(net.ErrClosed)
+		m.wire.Close()
+		m.tasks.Wait()
+	})
 }

@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"os/exec"
+	"reflect"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/shunt/shunt/internal/cluster"
+)
+
+// rankFlags say where a group's ranks run, and what joins them.
+type rankFlags struct {
+	Devices deviceFlags `embed:""`
+
+	EPSize       uint8         `name:"ep-size" placeholder:"N" help:"The ranks that the experts are spread over, on all nodes together. The default is one for each GPU, or one on each node's CPU."`
+	EPTransport  string        `name:"ep-transport" default:"auto" enum:"auto,peer,nccl,nvshmem,tcp" help:"What carries tokens between ranks: auto, peer, nccl, nvshmem or tcp."`
+	EPProcesses  bool          `name:"ep-processes" help:"Give each rank a process, even on the CPU or on one GPU."`
+	EPDomainSize uint8         `name:"ep-domain-size" placeholder:"N" help:"Treat every N ranks as an NVLink domain, between which tokens are forwarded. The default is the transport's domains."`
+	EPTimeout    time.Duration `name:"ep-timeout" default:"1m" help:"The longest that a rank waits for another."`
+
+	Nnodes     uint8  `placeholder:"N" help:"The nodes, which all run this command with the same SHUNT_CLUSTER_TOKEN. Slurm, torchrun and LeaderWorkerSet supply this flag and the next two."`
+	NodeRank   *uint8 `placeholder:"I" help:"This node's number, from 0. Node 0 leads."`
+	MasterAddr string `placeholder:"ADDRESS" help:"Node 0's name or address."`
+	MasterPort uint16 `placeholder:"PORT" help:"Where node 0 listens for the others. The default is MASTER_PORT, or 29501."`
+
+	nodes   cluster.Nodes
+	command string
+}
+
+// diversion is a command that the command line does not name.
+type diversion func(context.Context, *environment) error
+
+func (d diversion) Run(ctx context.Context, env *environment) error { return d(ctx, env) }
+
+// divert finds this process's role. All have the same command line, but only the leader runs that command: a worker does
+// the work of its rank, and any other node starts its workers and joins.
+func (f *rankFlags) divert(line *kong.Context, work func(context.Context, *worker) error, open func(context.Context, *environment) (*node, error)) (err error) {
+	become := func(d diversion) { line.Selected().Target = reflect.ValueOf(&d).Elem() }
+	if cluster.IsWorker() {
+		become(func(_ context.Context, env *environment) error { return f.runWorker(env.log, work) })
+		return nil
+	}
+	f.command, f.nodes = line.Selected().Path(), cluster.Nodes{Count: int(f.Nnodes), Rank: -1, Address: f.MasterAddr, Port: int(f.MasterPort)}
+	if f.NodeRank != nil {
+		f.nodes.Rank = int(*f.NodeRank)
+	}
+	if f.nodes, err = f.nodes.Complete(os.Getenv); err != nil {
+		return err
+	} else if f.EPSize > 0 && int(f.EPSize) < f.nodes.Count {
+		return fmt.Errorf("--ep-size is %d, and each of the %d nodes needs a rank", f.EPSize, f.nodes.Count)
+	}
+	if f.nodes.Rank > 0 {
+		become(func(ctx context.Context, env *environment) error {
+			n, err := open(ctx, env)
+			if err != nil {
+				return err
+			}
+			return cluster.Follow(ctx, n.Config)
+		})
+	}
+	return nil
+}
+
+func (f *rankFlags) asksForProcesses() bool {
+	return f.EPProcesses || f.EPTransport != "auto" && f.EPTransport != "peer"
+}
+
+// useProcesses holds for several GPUs too, since a fault on one poisons its whole process.
+func (f *rankFlags) useProcesses() bool {
+	if f.nodes.Count > 1 || f.asksForProcesses() {
+		return true
+	} else if f.Devices.Device.kind == "cpu" {
+		return false
+	}
+	slots, _ := f.Devices.dealGPUs(int(f.EPSize)) // opening them says why not
+	return len(slots) > 1 && slots[0] != slots[1]
+}
+
+// node is this host's part of a cluster.
+type node struct {
+	cluster.Config
+	onCPU bool
+}
+
+// leastPatience keeps a short --ep-timeout from taking a busy host for a lost one.
+const leastPatience = 2 * time.Second
+
+// newNode describes the workers for a model's folder. The function gives the facts that are the command's own.
+func (f *rankFlags) newNode(model string, facts func(model string) (map[string]string, error), log *slog.Logger) (*node, error) {
+	count := max(f.nodes.Count, 1)
+	slots, err := f.Devices.deal((int(f.EPSize)+count-1-f.nodes.Rank)/count, log)
+	if err != nil {
+		return nil, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	n := &node{onCPU: slots[0].onCPU(), Config: cluster.Config{
+		Ranks: len(slots), Patience: max(f.EPTimeout, leastPatience), Nodes: f.nodes, Token: os.Getenv(cluster.TokenVariable), Log: log,
+		Output: func(rank int, line string) { passOn(log, rank, line) },
+		Command: func(i int) *exec.Cmd {
+			text, _ := json.Marshal(job{model, slots[i]}) // it is plain data
+			cmd := exec.Command(self, os.Args[1:]...)
+			cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, cluster.TokenVariable+"=") })
+			cmd.Env = append(cmd.Env, jobVariable+"="+string(text))
+			return cmd
+		},
+	}}
+	if count == 1 {
+		return n, nil
+	}
+	if n.Facts, err = facts(model); err != nil {
+		return nil, err
+	}
+	maps.Copy(n.Facts, flagFacts(map[string]any{
+		"shunt's version": build(), "the command": f.command, "the device": map[bool]string{true: "cpu", false: "cuda"}[n.onCPU],
+		"--deterministic": f.Devices.Deterministic, "--portable-kernels": f.Devices.PortableKernels,
+		"--ep-size": f.EPSize, "--ep-transport": f.EPTransport, "--ep-domain-size": f.EPDomainSize, "--ep-timeout": f.EPTimeout,
+	}))
+	return n, nil
+}
+
+// flagFacts leaves out the flags that are not set.
+func flagFacts(values map[string]any) map[string]string {
+	facts := map[string]string{}
+	for name, value := range values {
+		if !reflect.ValueOf(value).IsZero() {
+			facts[name] = fmt.Sprint(value)
+		}
+	}
+	return facts
+}
+
+// build tells builds apart, where they have no version of their own.
+func build() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version() == "(devel)" {
+		if i := slices.IndexFunc(info.Settings, func(s debug.BuildSetting) bool { return s.Key == "vcs.revision" }); i >= 0 {
+			return info.Settings[i].Value
+		}
+	}
+	return version()
+}
+
+// passOn writes a worker's log record as it is. Any other line, such as a library's or a panic's, becomes one at any log level.
+func passOn(log *slog.Logger, rank int, line string) {
+	if strings.HasPrefix(line, "time=") || strings.HasPrefix(line, `{"time":`) {
+		fmt.Fprintln(os.Stderr, line)
+	} else if line != "" {
+		record := slog.NewRecord(time.Now(), slog.LevelWarn, line, 0)
+		record.Add("rank", rank)
+		_ = log.Handler().Handle(context.Background(), record) // there is nowhere else to say it
+	}
+}
