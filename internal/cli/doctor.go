@@ -31,7 +31,8 @@ func (c *doctorCmd) exam() doctor.Exam {
 	quiet := slog.New(slog.DiscardHandler) // the report says it all
 	devices := &c.Engine.Devices
 	return doctor.Exam{
-		Device: devices.Device.kind, Cards: devices.Device.cards, Ranks: int(c.Engine.EPSize), Selftest: c.Selftest, Model: c.Model,
+		Device: devices.Device.kind, Cards: devices.Device.cards, Ranks: int(c.Engine.EPSize), Transport: c.Engine.EPTransport,
+		Selftest: c.Selftest, Model: c.Model,
 		Open: func(ranks int) ([]ops.Backend, error) { return devices.open(ranks, quiet) },
 		Plan: func(folder string) (engine.Plan, error) {
 			config, err := c.Engine.config(folder, quiet)
