@@ -166,6 +166,7 @@ var kimi = &format{
 var harmony = &format{
 	name:   "Harmony",
 	signs:  []string{"<|channel|>", "<|message|>"},
+	opens:  []string{"<|channel|>commentary to=", " to=functions."},
 	syntax: CallSyntax{BeforeName: "<|channel|>commentary to=functions.", AfterName: " <|constrain|>json<|message|>"},
 }
 

@@ -20,6 +20,9 @@ type Syntax struct {
 	// AnswerOpen is empty in every format but Harmony.
 	AnswerOpen string
 	Calls      CallSyntax
+	// CallMarkers are the texts with which a model that was answering in its own words begins to call. Each is mapped
+	// to the text from there to the first function's name, which with it takes the place of Open and BeforeName.
+	CallMarkers map[string]string
 }
 
 // CallSyntax is the text around tool calls; see [Syntax]. The arguments are a JSON object in every format: where
@@ -40,9 +43,22 @@ func (s CallSyntax) write(calls []ToolCall) string {
 	return s.Open + strings.Join(texts, s.Separator) + s.Close
 }
 
+// markers returns [Syntax.CallMarkers]. A marker that the syntax does not use is another spelling of the first.
+func (f *format) markers() map[string]string {
+	head, markers := f.syntax.Open+f.syntax.BeforeName, map[string]string{}
+	for _, marker := range f.opens {
+		_, rest, found := strings.Cut(head, marker)
+		if !found {
+			rest = markers[f.opens[0]]
+		}
+		markers[marker] = rest
+	}
+	return markers
+}
+
 // Syntax describes the whole reply that p expects, however much of it p has read.
 func (p *Parser) Syntax() Syntax {
-	s := Syntax{Calls: p.calls.syntax}
+	s := Syntax{Calls: p.calls.syntax, CallMarkers: p.calls.markers()}
 	switch {
 	case p.calls == harmony && p.opening == inAnswer:
 		s.Calls.Open = harmonyNext

@@ -14,7 +14,7 @@
 //
 // Output is always valid UTF-8, though a token may hold part of a character. Every allowed token leaves a way to
 // finish, given a vocabulary with a token for each byte. A special token is never taken for the text of its name:
-// it appears only through [Token], [Vocabulary.Markup], [Vocabulary.Until] and [Anything].
+// it appears only through [Token], [Vocabulary.Markup], [Vocabulary.Until], [Vocabulary.Unless] and [Anything].
 //
 // The work for one mask is limited, so that no request holds up the others. Only a very ambiguous expression, or
 // an object with several thousand optional properties, reaches the limit; see [Matcher.Err].
@@ -33,6 +33,7 @@ const (
 	maxSchemaBytes  = 1 << 20
 	maxSchemaDepth  = 128     // of the schema's own JSON
 	maxSchemaWork   = 200_000 // subschemas as anyOf multiplies them, properties, values and parts of patterns
+	maxSchemasWork  = 500_000 // the same, over the schemas of one request
 	maxPatternBytes = 8 << 10
 	maxChoices      = 10_000 // also of an enum
 	maxChoiceBytes  = 1 << 20

@@ -1,6 +1,7 @@
 package grammar
 
 import (
+	"maps"
 	"slices"
 	"unicode/utf8"
 )
@@ -20,32 +21,57 @@ func (v *Vocabulary) Markup(s string) Expr {
 	return Sequence(append(parts, Text(string(plain)))...)
 }
 
-// Until matches any output, special tokens included, up to and with the first occurrence of a marker, which is
-// read as by [Vocabulary.Markup]. The output cannot end before it. The marker is meant to be short, like "</think>".
-func (v *Vocabulary) Until(marker string) Expr {
-	symbols := v.symbols(marker)
-	// This is the Knuth-Morris-Pratt automaton: matched[i] follows the marker's first i symbols.
-	matched := make([]*node, len(symbols)+1)
-	for i := range symbols {
-		matched[i] = rule()
+// Until matches any output, special tokens included, up to and with the first occurrence of a marker. The output
+// cannot end before it. The marker is meant to be short, like "</think>". It may be written as [Vocabulary.Markup]
+// reads it or as plain text, since whoever reads the output cannot tell the two apart.
+func (v *Vocabulary) Until(marker string) Expr { return v.scan(map[string]Expr{marker: {}}, nothing) }
+
+// Unless matches any output, special tokens included, unless a marker occurs in it: all that follows the first one
+// must match that marker's expression. Markers are as for [Vocabulary.Until].
+func (v *Vocabulary) Unless(markers map[string]Expr) Expr { return v.scan(markers, empty) }
+
+// scan builds the Aho-Corasick automaton of some markers. Short of a marker, the output may go on with otherwise.
+func (v *Vocabulary) scan(markers map[string]Expr, otherwise *node) Expr {
+	type place struct {
+		read []rune // the start of a marker, or all of it
+		node *node
 	}
-	matched[len(symbols)] = empty
-	for i := range symbols {
-		var subs []*node
-		var progress []rune // the symbols after which some of the marker is matched
-		for length := i + 1; length > 0; length-- {
-			symbol := symbols[length-1]
-			if !slices.Contains(progress, symbol) && slices.Equal(symbols[:length-1], symbols[i+1-length:i]) {
-				progress, subs = append(progress, symbol), append(subs, seq(class{symbol, symbol}.node(), matched[length]))
+	var whole, partial []place
+	for _, marker := range slices.Sorted(maps.Keys(markers)) {
+		if marker == "" {
+			return markers[marker]
+		}
+		for _, symbols := range [][]rune{v.symbols(marker), []rune(marker)} {
+			whole = append(whole, place{symbols, markers[marker].node()})
+			for n := range symbols {
+				if !slices.ContainsFunc(partial, func(p place) bool { return slices.Equal(p.read, symbols[:n]) }) {
+					partial = append(partial, place{symbols[:n], rule()})
+				}
 			}
 		}
-		if other := allSymbols.without(progress...).node(); i == 0 {
-			matched[i].define(seq(repeat(other, 0, Unbounded), subs[0]))
+	}
+	if partial == nil {
+		return Anything()
+	}
+	slices.SortStableFunc(partial, func(a, b place) int { return len(b.read) - len(a.read) })
+	start, targets := partial[len(partial)-1].node, slices.Concat(whole, partial[:len(partial)-1])
+	for _, from := range partial {
+		subs := []*node{otherwise}
+		var progress []rune // the symbols after which some of a marker is matched
+		for _, to := range targets {
+			n := len(to.read) - 1
+			if symbol := to.read[n]; n <= len(from.read) && slices.Equal(to.read[:n], from.read[len(from.read)-n:]) &&
+				!slices.Contains(progress, symbol) {
+				progress, subs = append(progress, symbol), append(subs, seq(class{symbol, symbol}.node(), to.node))
+			}
+		}
+		if other := allSymbols.without(progress...).node(); from.node == start {
+			start.define(seq(repeat(other, 0, Unbounded), alt(subs...)))
 		} else {
-			matched[i].define(alt(append(subs, seq(other, matched[0]))...))
+			from.node.define(alt(append(subs, seq(other, start))...))
 		}
 	}
-	return Expr{matched[0]}
+	return Expr{start}
 }
 
 // symbols reads characters and, wherever one's name starts, the special token with the longest name.

@@ -11,7 +11,8 @@ import (
 
 func TestMaskAgreesWithAccept(t *testing.T) {
 	r := seeded(2)
-	exprs := []Expr{JSONObject(), Anything(), Sequence(toy.Until("</think>"), Space(), JSONObject()), toy.Until("[/THINK]a")}
+	exprs := []Expr{JSONObject(), Anything(), Sequence(toy.Until("</think>"), Space(), JSONObject()), toy.Until("[/THINK]a"),
+		toy.Unless(map[string]Expr{"<|call|>": JSONObject(), "ab": Text("c")})}
 	for _, pattern := range []string{`[a-z]{0,3}\.`, `[a-z]{1,2}[a-z0-9]`, `[a-z]{0,2}|abab`, `.{0,2}é`, `a?[a-z]{33}`, `[a-z]{2}1|[a-z]{4}2|\w3`} {
 		exprs = append(exprs, must(Regex(pattern)))
 	}
@@ -91,6 +92,33 @@ func TestUntilEndsAtTheFirstMarker(t *testing.T) {
 				t.Fatalf("wrong for %q until %q", s, marker)
 			}
 		}
+	}
+}
+
+func TestUnlessHoldsWhatFollowsTheFirstMarker(t *testing.T) {
+	r, texts, markers := seeded(9), allTexts("aéc", 6), allTexts("aé", 3)[1:]
+	for range 40 {
+		one, other := pick(r, markers...), pick(r, markers...)
+		g := must(toy.Compile(toy.Unless(map[string]Expr{one: Text("c"), other: Text("c")})))
+		for _, s := range texts {
+			want := true
+			for end := range len(s) + 1 {
+				if strings.HasSuffix(s[:end], one) || strings.HasSuffix(s[:end], other) {
+					want = s[end:] == "c"
+					break
+				}
+			}
+			if matches(g, s) != want {
+				t.Fatalf("wrong for %q unless %q or %q", s, one, other)
+			}
+		}
+	}
+}
+
+func TestSpecialMarkerMayBeSpelledOut(t *testing.T) {
+	g := must(toy.Compile(toy.Unless(map[string]Expr{"<|call|>": Text("b")})))
+	if !matches(g, "a<|call|>b") || matches(g, "a<|call|>a") {
+		t.Error("the token's name, as plain text, is not taken for the marker")
 	}
 }
 

@@ -28,7 +28,13 @@ import (
 // only if additionalProperties is given. After { [ and a comma, and before } and ], there is nothing, a space, or a
 // newline and up to 40 spaces or tabs; after a colon, at most a space; around the whole value, nothing. Numbers
 // have up to 20 digits on each side of the point; those with bounds have up to 15 decimals, and no exponent.
-func JSONSchema(schema []byte) (e Expr, err error) {
+func JSONSchema(schema []byte) (Expr, error) { return new(Budget).JSONSchema(schema) }
+
+// Budget limits the schemas of one request to 500,000 parts together. The zero value is ready to use.
+type Budget struct{ spent int }
+
+// JSONSchema is [JSONSchema], and also refuses a schema that overdraws the budget.
+func (b *Budget) JSONSchema(schema []byte) (e Expr, err error) {
 	if len(schema) > maxSchemaBytes {
 		return Expr{}, fmt.Errorf("the schema has %d bytes, and the limit is %d", len(schema), maxSchemaBytes)
 	}
@@ -45,7 +51,11 @@ func JSONSchema(schema []byte) (e Expr, err error) {
 			panic(cause)
 		}
 	}()
-	n := compileSchema(root)
+	n, work := compileSchema(root)
+	if b.spent += work; b.spent > maxSchemasWork {
+		return Expr{}, fmt.Errorf("with their references and alternatives written out, the request's schemas "+
+			"have more than the limit of %d parts together", maxSchemasWork)
+	}
 	if n == nothing {
 		return Expr{}, errors.New("no value can satisfy the schema")
 	}
@@ -59,13 +69,14 @@ type compiler struct {
 	classes map[string]*node
 }
 
-func compileSchema(root any) *node {
+func compileSchema(root any) (n *node, work int) {
 	c := compiler{reader{root: root, schemas: map[*object]*schema{}}, map[string]*node{}, map[string]*node{}}
 	top, done := c.read(root, nil, "#"), map[*schema]bool{}
 	for _, s := range slices.SortedFunc(maps.Values(c.schemas), func(a, b *schema) int { return cmp.Compare(a.id, b.id) }) {
 		checkCycles(s, done)
 	}
-	return prune(c.value(c.conjoin(conjunction{}, top)))
+	n = prune(c.value(c.conjoin(conjunction{}, top)))
+	return n, c.work
 }
 
 func (c *compiler) value(all conjunction) *node {

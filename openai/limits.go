@@ -17,7 +17,6 @@ const (
 	maxChoiceTokens = 1 << 25 // the prompts' tokens times n
 	maxMessages     = 32768   // also a message's parts, and the input items of a response
 	maxTools        = 1024    // also the calls in one message
-	maxForcedTools  = 128     // those whose arguments are held to their schemas
 	maxToolsBytes   = 4 << 20 // the tools together; also a template's other arguments
 	maxSchemaBytes  = 1 << 20 // a schema, a regular expression, or a list of choices
 	maxStops        = 64

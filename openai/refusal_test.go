@@ -90,6 +90,8 @@ func refusals() []refusal {
 		chat(`"guided_regex":"(a"`, "guided_regex", "cannot be enforced"),
 		chat(`"guided_choice":[]`, "guided_choice", "cannot be enforced"),
 		chat(`"tool_choice":"required","tools":[{"function":{"name":"f","parameters":{"not":{}}}}]`, "tools[0].function.parameters", "not"),
+		chat(`"tools":[{"function":{"name":"f","strict":true,"parameters":{"not":{}}}}]`, "tools[0].function.parameters", `"not" at #`),
+		response(`"truncation":"auto","input":"`+strings.Repeat("x", 5000)+`"`, "prompt", `truncation "auto" is not supported`),
 		response(`"previous_response_id":"resp_1"`, "previous_response_id", "not stored"),
 		response(`"tools":[{"type":"web_search"}]`, "tools[0].type", "web_search"),
 		response(`"input":[{"type":"item_reference","id":"x"}]`, "input[0].type", "item_reference"),

@@ -2,6 +2,7 @@ package openai
 
 import (
 	"encoding/json"
+	"errors"
 	"math"
 	"strings"
 	"time"
@@ -37,6 +38,15 @@ func (s *Service) readResponse(body object) *task {
 	c.Messages = readInput(c.Messages, input)
 	s.converse(t, body, input, c, body.get("text").object().get("format"))
 	return t
+}
+
+// blameTruncation names the field that asked for a prompt to be cut, if the prompt is refused for its length.
+// Clients send it with every request, and a prompt that fits needs no cutting, so it is not refused sooner.
+func blameTruncation(err error, body object) error {
+	if e, ok := errors.AsType[*Error](err); ok && e.Code == codeTooLong && body.get("truncation").value.Str == "auto" {
+		e.Message += `; truncation "auto" is not supported, so shorten the input`
+	}
+	return err
 }
 
 // readInput adds a response's input to messages. What an assistant did in one turn is several items there,
@@ -86,7 +96,8 @@ func readInput(messages []chat.Message, input field) []chat.Message {
 func (s *Service) responseHead(body object, t *task) dict {
 	head := dict{
 		"id": newID("resp_"), "object": "response", "created_at": time.Now().Unix(), "model": s.model.Name,
-		"status": "in_progress", "output": []any{}, "error": nil, "incomplete_details": nil, "store": false,
+		"status": "in_progress", "output": []any{}, "error": nil, "incomplete_details": nil,
+		"store": false, "truncation": "disabled",
 		"temperature": t.base.Sampling.Temperature, "top_p": t.base.Sampling.TopP,
 	}
 	for name, otherwise := range map[string]string{

@@ -84,10 +84,11 @@ func (s *Service) Start(ctx context.Context, request Request) (_ *Reply, err err
 	default:
 		return nil, &Error{Status: http.StatusNotFound, Message: "there is no endpoint " + string(request.Endpoint)}
 	}
-	if err := body.err(); err != nil {
-		return nil, err
+	var reply *Reply
+	if err = body.err(); err == nil {
+		reply, err = s.submit(ctx, t, observer{began, request.Observe})
 	}
-	return s.submit(ctx, t, observer{began, request.Observe})
+	return reply, blameTruncation(err, body)
 }
 
 // Models returns the body of /v1/models.

@@ -3,19 +3,20 @@ package openai
 import (
 	"math"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/shunt/shunt/chat"
 	"github.com/shunt/shunt/grammar"
 )
 
-// constrain gives the task a grammar, if the request fixes the answer's form or forces a call.
-// format is the endpoint's field for the former.
+// constrain gives the task a grammar, if the request fixes the answer's form, forces a call or has a strict tool.
+// format is the endpoint's field for the first.
 func (s *Service) constrain(t *task, body object, format field, tools toolset) {
 	source, read := findShape(body, format)
-	if len(tools.forced) > 0 {
-		source, read = body.get("tool_choice"), nil
-	} else if read == nil {
+	switch {
+	case len(tools.forced) > 0:
+		source = body.get("tool_choice")
+	case read == nil && tools.anyStrict():
+		source = body.get("tools")
+	case read == nil:
 		return
 	}
 	if !s.needTokenizer(source) || body.err() != nil {
@@ -27,10 +28,12 @@ func (s *Service) constrain(t *task, body object, format field, tools toolset) {
 	}
 	var rest grammar.Expr
 	switch {
+	case len(tools.forced) > 0:
+		rest = r.calls(tools)
 	case read == nil:
-		rest = r.calls(source, tools.forced, tools.parallel)
+		rest = r.wordsOrCalls(tools)
 	case len(tools.offered) > 0:
-		rest = grammar.Either(r.answer(read(source)), r.calls(body.get("tools"), tools.offered, tools.parallel))
+		rest = grammar.Either(r.answer(read(source)), r.calls(tools))
 	default:
 		rest = r.answer(read(source))
 	}
@@ -109,16 +112,20 @@ func readChoices(f field) grammar.Expr {
 }
 
 // readArguments makes sure that a function's arguments are an object, which its schema often leaves unsaid.
-func readArguments(parameters field) grammar.Expr {
+func readArguments(parameters field, budget *grammar.Budget) grammar.Expr {
+	schema := parameters.value.Raw
 	switch kind := parameters.object().get("type"); {
 	case !parameters.present() || parameters.empty():
 		return grammar.Text("{}")
 	case !kind.value.Exists():
-		parameters.value = gjson.Parse(`{"type":"object",` + parameters.value.Raw[1:])
+		schema = `{"type":"object",` + schema[1:]
 	default:
 		kind.required().oneOf("object")
 	}
-	return readSchema(parameters)
+	if parameters.err() != nil {
+		return grammar.Expr{}
+	}
+	return parameters.enforce(budget.JSONSchema([]byte(schema)))
 }
 
 // replyGrammar builds the parts of a reply, as [chat.Syntax] describes them. The zero Syntax has only an answer.
@@ -143,23 +150,40 @@ func (r replyGrammar) answer(e grammar.Expr) grammar.Expr {
 	return grammar.Sequence(r.Markup(r.AnswerOpen), e)
 }
 
-// calls matches one call of any of the tools, or several. source is the field that asks for that.
-func (r replyGrammar) calls(source field, tools []tool, parallel bool) grammar.Expr {
-	if len(tools) > maxForcedTools {
-		source.refuse("would hold the output to %d tools, and the limit is %d", len(tools), maxForcedTools)
+func (r replyGrammar) calls(set toolset) grammar.Expr {
+	return grammar.Sequence(r.Markup(r.Calls.Open+r.Calls.BeforeName), r.callsFromName(set))
+}
+
+// wordsOrCalls leaves the model free until it begins a call.
+func (r replyGrammar) wordsOrCalls(set toolset) grammar.Expr {
+	calls, markers := r.callsFromName(set), map[string]grammar.Expr{}
+	for marker, beforeName := range r.CallMarkers {
+		markers[marker] = grammar.Sequence(r.Markup(beforeName), calls)
+	}
+	return r.Unless(markers)
+}
+
+// callsFromName matches one call or several, from the first function's name on. The arguments of a tool that is
+// neither forced nor strict may be any object, so its schema is never a reason to refuse the request.
+func (r replyGrammar) callsFromName(set toolset) grammar.Expr {
+	tools, forced := set.offered, len(set.forced) > 0
+	if forced {
+		tools = set.forced
 	}
 	syntax, afterName := r.Calls, r.Markup(r.Calls.AfterName)
 	var functions []grammar.Expr
+	var budget grammar.Budget
 	for _, t := range tools {
-		if source.err() != nil {
-			return grammar.Expr{}
+		arguments := grammar.JSONObject()
+		if forced || t.strict {
+			arguments = readArguments(t.parameters, &budget)
 		}
-		functions = append(functions, grammar.Sequence(grammar.Text(t.name), afterName, readArguments(t.parameters)))
+		functions = append(functions, grammar.Sequence(grammar.Text(t.name), afterName, arguments))
 	}
-	call := grammar.Sequence(r.Markup(syntax.BeforeName), grammar.Either(functions...), r.Markup(syntax.AfterArguments))
+	call := grammar.Sequence(grammar.Either(functions...), r.Markup(syntax.AfterArguments))
 	var more grammar.Expr
-	if parallel && syntax.Parallel {
-		more = grammar.Repeat(grammar.Sequence(r.Markup(syntax.Separator), call), 0, grammar.Unbounded)
+	if set.parallel && syntax.Parallel {
+		more = grammar.Repeat(grammar.Sequence(r.Markup(syntax.Separator+syntax.BeforeName), call), 0, grammar.Unbounded)
 	}
-	return grammar.Sequence(r.Markup(syntax.Open), call, more, r.Markup(syntax.Close))
+	return grammar.Sequence(call, more, r.Markup(syntax.Close))
 }

@@ -1,6 +1,8 @@
 package openai
 
 import (
+	"encoding/json"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/shunt/shunt/chat"
 	"github.com/shunt/shunt/cpu"
 	"github.com/shunt/shunt/engine"
 	"github.com/shunt/shunt/internal/e2e/scripted"
@@ -82,30 +85,49 @@ func matchAll(t *testing.T, what string, values gjson.Result, pattern string) {
 	}
 }
 
-func checkForcedCalls(t *testing.T, s *Service) {
-	for fields, want := range map[string]string{
-		`"tool_choice":"required"`:                                        `((weather` + city + `|time\{\}) )+`,
-		`"tool_choice":"required","parallel_tool_calls":false`:            `(weather` + city + `|time\{\}) `,
-		`"tool_choice":{"type":"function","function":{"name":"weather"}}`: `weather` + city + ` `,
-		`"guided_choice":["yes"]`:                                         `yes|((weather` + city + `|time\{\}) )+`,
-	} {
-		var got []string
-		for _, choice := range whole(t, s, ChatCompletions, hello+`,"seed":1,"n":4,`+weather+","+fields).Get("choices").Array() {
-			text, finish := choice.Get("message.content").Str, `"stop"`
-			for _, f := range choice.Get("message.tool_calls.#.function").Array() {
-				text, finish = text+f.Get("name").Str+f.Get("arguments").Str+" ", `"tool_calls"`
-			}
-			expect(t, choice, "finish_reason", finish)
-			got = append(got, text)
+const (
+	strictTools = `"tools":[{"function":{"name":"weather","strict":true,"parameters":` + citySchema + `}},{"function":{"name":"time","strict":true}}]`
+	oneCall     = `(weather` + city + `|time\{\}) `
+)
+
+// checkCalls holds each choice's content, followed by its calls, to a pattern.
+func checkCalls(t *testing.T, s *Service, fields, want string) {
+	t.Helper()
+	var got []string
+	for _, choice := range whole(t, s, ChatCompletions, hello+`,"seed":1,"n":4,`+fields).Get("choices").Array() {
+		text, finish := choice.Get("message.content").Str, `"stop"`
+		for _, f := range choice.Get("message.tool_calls.#.function").Array() {
+			text, finish = text+f.Get("name").Str+f.Get("arguments").Str+" ", `"tool_calls"`
 		}
-		matchAll(t, fields, gjson.ParseBytes(encode(got)), want)
+		expect(t, choice, "finish_reason", finish)
+		got = append(got, text)
+	}
+	matchAll(t, fields, gjson.ParseBytes(encode(got)), want)
+}
+
+// checkHeldCalls takes a model, and the text with which it ends its reasoning.
+func checkHeldCalls(t *testing.T, model *Model, marker string) {
+	for fields, want := range map[string]string{
+		weather + `,"tool_choice":"required"`:                                        `(` + oneCall + `)+`,
+		weather + `,"tool_choice":"required","parallel_tool_calls":false`:            oneCall,
+		weather + `,"tool_choice":{"type":"function","function":{"name":"weather"}}`: `weather` + city + ` `,
+		strictTools + `,"guided_choice":["yes"]`:                                     `yes|(` + oneCall + `)+`,
+	} {
+		checkCalls(t, NewService(model, babbler(marker)), fields, want)
+	}
+	markers := model.template.NewParser(chat.Conversation{Tools: []json.RawMessage{nil}}, "").Syntax().CallMarkers
+	if len(markers) == 0 {
+		t.Error("nothing begins a call")
+	}
+	for begin := range markers {
+		checkCalls(t, NewService(model, babbler(marker+begin)), strictTools, `(Hm\.(</think>)?)?(`+oneCall+`)+`)
 	}
 }
 
-func TestForcedCalls(t *testing.T) { checkForcedCalls(t, serve(babbler("</think>"))) }
+func TestHeldCalls(t *testing.T) { checkHeldCalls(t, tiny(), "</think>") }
 
 // What the grammar makes the model write must be what the parser reads, in each family's format.
-func TestForcedCallsInPublishedFormats(t *testing.T) {
+func TestHeldCallsInPublishedFormats(t *testing.T) {
 	paths, _ := filepath.Glob(scripted.Path("../shared/data/templates/*.jinja"))
 	if len(paths) == 0 {
 		t.Skip("the published templates are not in ../shared/data/templates")
@@ -124,8 +146,60 @@ func TestForcedCallsInPublishedFormats(t *testing.T) {
 			if strings.Contains(string(template), "<|channel|>") {
 				marker = "<|end|><|start|>assistant"
 			}
-			checkForcedCalls(t, NewService(model, babbler(marker)))
+			checkHeldCalls(t, model, marker)
 		})
+	}
+}
+
+func TestStrictToolLeavesTheRestFree(t *testing.T) {
+	const tools = `,"tools":[{"function":{"name":"weather","strict":true,"parameters":` + citySchema + `}},
+		{"function":{"name":"loose","parameters":{"not":{}}}}]`
+	call := func(name, arguments string) string {
+		return "<tool_call>\n" + `{"name": "` + name + `", "arguments": ` + arguments + "}\n</tool_call>"
+	}
+	for text, want := range map[string]bool{
+		"":                       true,
+		"1 < 2 <tool_calls> <to": true,
+		"<think>A <tool_call> will do.</think>Wait.\n" + call("weather", `{"city": "Oslo"}`): true,
+		call("loose", `{"x": [1]}`) + "\n" + call("weather", `{"city": "Oslo"}`):             true,
+		call("loose", `{"x": [1]}`) + "\n" + call("weather", `{"city": "Rome"}`):             false,
+		"<" + call("weather", `{}`): false,
+		call("other", `{}`):         false,
+		"<tool_call>":               false,
+	} {
+		e := scripted.Saying("")
+		whole(t, serve(e), ChatCompletions, hello+tools)
+		refused := slices.ContainsFunc(append(scripted.Tokenizer().Encode(text), scripted.End), func(id int32) bool {
+			return e.Last().Constraint.Accept(id) != nil
+		})
+		if refused == want {
+			t.Errorf("%q is allowed: %v", text, !refused)
+		}
+	}
+}
+
+func TestSchemasOfARequestShareALimit(t *testing.T) {
+	request := func(tools int, schema string) error {
+		list := make([]string, tools)
+		for i := range list {
+			list[i] = fmt.Sprintf(`{"function":{"name":"f%d","strict":true,"parameters":%s}}`, i, schema)
+		}
+		body := "{" + hello + `,"tools":[` + strings.Join(list, ",") + "]}"
+		parsed, _ := parseBody([]byte(body))
+		serve(scripted.Saying("")).readChat(parsed) // the prompt would not fit the tiny context
+		return parsed.err()
+	}
+	const usual = `{"properties":{"from":{"format":"date-time"},"to":{"format":"date-time"},"who":{"format":"email"},
+		"n":{"type":"integer","minimum":-9007199254740991,"maximum":9007199254740991},"unit":{"enum":["C","F"]}}}`
+	if err := request(128, usual); err != nil {
+		t.Error(err)
+	}
+	costly := `{"properties":{"x":{"allOf":` + list(`{"anyOf":[{"minLength":1},{"maxLength":9}]}`, 10) + `}}}`
+	if err := request(1, costly); err != nil {
+		t.Error(err)
+	}
+	if err := request(128, costly); err == nil || !strings.Contains(err.Error(), "parts together") {
+		t.Errorf("128 costly schemas gave %v", err)
 	}
 }
 

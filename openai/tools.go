@@ -20,6 +20,7 @@ type tool struct {
 	name       string
 	definition json.RawMessage // in the shape of a chat request, which is what templates expect
 	parameters field
+	strict     bool // its arguments must meet its parameters
 }
 
 // toolName allows more than OpenAI does, but nothing that a format of calls uses as punctuation.
@@ -67,7 +68,7 @@ func readTool(o object) tool {
 	o.get("type").supported("function")
 	function := o.nested("function")
 	name := function.get("name").required()
-	t := tool{name: name.text(), parameters: function.get("parameters")}
+	t := tool{name: name.text(), parameters: function.get("parameters"), strict: function.get("strict").flag(false)}
 	if !toolName.MatchString(t.name) {
 		name.mustBe("at most 256 letters, digits and the marks _ . : / -")
 	}
@@ -97,6 +98,10 @@ func (set toolset) pick(o object) []tool {
 		return nil
 	}
 	return []tool{set.offered[i]}
+}
+
+func (set toolset) anyStrict() bool {
+	return slices.ContainsFunc(set.offered, func(t tool) bool { return t.strict })
 }
 
 func findTool(tools []tool, name string) int {

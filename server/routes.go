@@ -73,8 +73,7 @@ func (x *exchange) dispatch() error {
 	}
 	switch method := string(x.http.Method()); {
 	case !found:
-		message := fmt.Sprintf("there is no route %.200q; a client's base URL should end in /v1", x.http.Path())
-		return &openai.Error{Status: http.StatusNotFound, Message: message, Code: "unknown_url"}
+		return noRoute(path)
 	case method != r.method && (method != http.MethodHead || r.method != http.MethodGet):
 		x.http.Response.Header.Set("Allow", r.method)
 		return &openai.Error{Status: http.StatusMethodNotAllowed, Message: path + " takes " + r.method}
@@ -82,6 +81,16 @@ func (x *exchange) dispatch() error {
 		return errLoading
 	}
 	return r.handle(x)
+}
+
+func noRoute(path string) error {
+	message := fmt.Sprintf("there is no route %.200q", path)
+	if strings.HasPrefix(path, string(openai.Responses)+"/") || strings.HasPrefix(path, string(openai.ChatCompletions)+"/") {
+		message += "; replies are not stored, whatever store says"
+	} else if !strings.HasPrefix(path, "/v1/") || strings.HasPrefix(path, "/v1/v1/") {
+		message += "; a client's base URL should end in /v1"
+	}
+	return &openai.Error{Status: http.StatusNotFound, Message: message, Code: "unknown_url"}
 }
 
 func generate(x *exchange) error {

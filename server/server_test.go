@@ -31,7 +31,8 @@ func TestRoutes(t *testing.T) {
 	f.do("GET /v1/models/a/b", "").expect(t, 404, "model_not_found")
 	f.do("POST /tokenize", `{"prompt":"<|im_end|>"}`).expect(t, 200, `"tokens":[2]`)
 	f.do("POST /detokenize", `{"tokens":[2]}`).expect(t, 200, `"prompt":"<|im_end|>"`)
-	f.do("POST /chat/completions", "{}").expect(t, 404, "/v1")
+	f.do("POST /chat/completions", "{}").expect(t, 404, "should end in /v1")
+	f.do("GET /v1/responses/resp_1", "").expect(t, 404, "not stored")
 	f.do("GET /v1/completions", "").expect(t, 405, "takes POST")
 	f.do(complete, `{"prompt":"x","n":0,"stream":true}`).expect(t, 400, `"param":"n"`, `"type":"invalid_request_error"`)
 	f.do(complete, `{"prompt":"`+strings.Repeat("x", 5000)+`"}`).expect(t, 400, "5000", "4096", "context_length_exceeded")
@@ -42,7 +43,7 @@ func TestRoutes(t *testing.T) {
 	f.do("GET /metrics", "").expect(t, 200,
 		`vllm:num_requests_waiting{model_name="tiny"} 3`, `vllm:num_requests_running{model_name="tiny"} 2`,
 		`vllm:kv_cache_usage_perc{model_name="tiny"} 0.25`, `shunt_cached_tokens_total{model_name="tiny"} 7`,
-		`shunt_requests_total{route="/v1/completions",status="200"} 2`, `shunt_requests_total{route="other",status="404"} 1`,
+		`shunt_requests_total{route="/v1/completions",status="200"} 2`, `shunt_requests_total{route="other",status="404"} 2`,
 		"shunt_time_to_first_token_seconds_count 3", "shunt_time_between_tokens_seconds_count 6")
 }
 
