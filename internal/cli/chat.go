@@ -1,13 +1,13 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"unicode"
 
@@ -37,24 +37,29 @@ func (c *chatCmd) Run(ctx context.Context, env *environment) error {
 	return errors.Join(c.converse(ctx, env, service), engine.Close())
 }
 
-// converse answers each line of the input, until the input or ctx ends.
+// converse answers each message of the input, until the input or ctx ends.
 func (c *chatCmd) converse(ctx context.Context, env *environment, service *openai.Service) error {
 	var history []message
 	if c.SystemPrompt != "" {
 		history = []message{{"system", c.SystemPrompt}}
 	}
 	start, interactive := len(history), isTerminal(env.stdin)
+	read := lineReader(env.stdin)
 	if interactive {
-		fmt.Fprintln(env.stderr, "Type a message. /clear starts a new conversation, and Ctrl-D leaves.")
+		fmt.Fprintln(env.stderr, "Type or paste a message. /clear starts a new conversation, and Ctrl-D or Ctrl-C leaves.")
 	}
-	for input := bufio.NewReader(env.stdin); ; {
-		if interactive {
-			fmt.Fprint(env.stderr, "\n> ")
-		}
-		line, err := await(ctx, func() (string, error) { return readLine(input) })
+	if interactive && isTerminal(env.stderr) {
+		read = terminalReader(env.stdin.(*os.File), env.stderr)
+	}
+	for {
+		line, err := read(ctx)
+		line = strings.TrimSpace(strings.TrimPrefix(line, "\uFEFF"))
 		switch {
 		case errors.Is(err, io.EOF), interactive && errors.Is(err, context.Canceled):
 			return nil
+		case errors.Is(err, errLongLine):
+			fmt.Fprintln(env.stderr, err)
+			continue
 		case err != nil:
 			return err
 		case line == "":
@@ -77,14 +82,6 @@ func (c *chatCmd) converse(ctx context.Context, env *environment, service *opena
 			return err
 		}
 	}
-}
-
-func readLine(input *bufio.Reader) (string, error) {
-	line, err := input.ReadString('\n')
-	if line != "" && errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return strings.TrimSpace(strings.TrimPrefix(line, "\uFEFF")), err
 }
 
 // ask writes the answer to stdout as it comes, and any reasoning to stderr.
