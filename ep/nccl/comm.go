@@ -6,6 +6,7 @@ import (
 	"errors"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -21,7 +22,7 @@ type comm struct {
 
 	mu      sync.Mutex
 	handle  uintptr
-	aborted chan struct{} // nil until abort, and closed when NCCL has freed all
+	aborted bool
 	// NCCL's thread writes these after the call that names them has returned.
 	window  uintptr
 	devComm [opaqueSize / 8]uint64
@@ -35,7 +36,7 @@ var errAborted = errors.New("the NCCL communicator has been aborted")
 func (c *comm) do(calls func() error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.aborted != nil {
+	if c.aborted {
 		return errAborted
 	}
 	return c.thread.Do(func() error {
@@ -135,17 +136,28 @@ func (c *comm) swap(ctx context.Context, sends, receives []wire.Message) error {
 }
 
 // abort ends the communicator's kernels at once. NCCL frees its memory, windows included, only when the last graph
-// that holds its sends is gone; then the channel is closed.
-func (c *comm) abort() <-chan struct{} {
+// that holds its sends is gone, so that goes on in the background.
+func (c *comm) abort() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.aborted == nil {
-		c.aborted = make(chan struct{})
-		c.thread.Start(func() error {
-			defer close(c.aborted)
-			return call(api.CommAbort, c.handle)
-		})
-		c.thread.Close()
+	if c.aborted {
+		return
 	}
-	return c.aborted
+	c.aborted = true
+	aborting.Add(1)
+	c.thread.Start(func() error {
+		defer aborting.Add(-1)
+		return call(api.CommAbort, c.handle)
+	})
+	c.thread.Close()
+}
+
+// aborting counts this process's communicators that NCCL has yet to free.
+var aborting atomic.Int32
+
+// awaitAborts gives NCCL a few seconds for those, since freeing memory can stall a later step.
+func awaitAborts() {
+	for start := time.Now(); aborting.Load() > 0 && time.Since(start) < 3*time.Second; {
+		time.Sleep(5 * time.Millisecond)
+	}
 }

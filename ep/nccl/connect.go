@@ -23,9 +23,9 @@ type connection struct {
 }
 
 func (k *connection) connect(ctx context.Context) error {
-	k.domain, k.between = k.DomainOf(k.domains, k.Link.Rank), "nothing"
+	k.domain, k.between = k.DomainOf(k.domains, k.Rank), "nothing"
 	err := k.Step(ctx, "planning the mail", func(context.Context) (err error) {
-		if k.mails, err = wire.Survey(k.Config, k.Link.Rank, k.domain); err == nil {
+		if k.mails, err = wire.Survey(k.Config, k.Rank, k.domain); err == nil {
 			k.pulse, err = wire.NewPulse(k.Backend)
 		}
 		return err
@@ -65,7 +65,7 @@ func (k *connection) makeWindows(ctx context.Context, size int, flags uintptr) (
 		err = k.Step(ctx, "registering the window", func(ctx context.Context) error { return k.register(ctx, size, flags) })
 	}
 	if err == nil {
-		k.Windows[k.Link.Rank] = memory.Slice(0, k.Config.WindowSize())
+		k.Windows[k.Rank] = memory.Slice(0, k.Config.WindowSize())
 	}
 	return memory, err
 }
@@ -120,7 +120,7 @@ func (k *connection) connectSlabs(ctx context.Context) error {
 	}
 	var slabs *wire.Slabs
 	err := k.Step(ctx, "allocating slabs", func(ctx context.Context) (err error) {
-		slabs, err = wire.NewSlabs(ctx, k.Backend, k.Config, k.mails, k.Windows[k.Link.Rank], k.pulse, swap)
+		slabs, err = wire.NewSlabs(ctx, k.Backend, k.Config, k.mails, k.Windows[k.Rank], k.pulse, swap)
 		return err
 	})
 	if err != nil {
@@ -128,11 +128,11 @@ func (k *connection) connectSlabs(ctx context.Context) error {
 	}
 	k.between, k.Wire, k.captured = "send and receive", slabs, true
 	return k.Step(ctx, "sending to each peer", func(ctx context.Context) error {
-		defer context.AfterFunc(ctx, func() { k.world.abort() })()
+		defer context.AfterFunc(ctx, k.world.abort)()
 		err := slabs.Rehearse(k.mails)
 		if err != nil {
 			k.world.abort() // what was queued would never end
 		}
-		return errors.Join(err, k.Backend.Read(nil, k.Windows[k.Link.Rank])(), context.Cause(ctx))
+		return errors.Join(err, k.Backend.Read(nil, k.Windows[k.Rank])(), context.Cause(ctx))
 	})
 }

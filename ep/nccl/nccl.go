@@ -9,7 +9,6 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"time"
 	"unsafe"
 
 	"github.com/shunt/shunt/ep"
@@ -55,6 +54,7 @@ func Open(ctx context.Context, b ops.Backend, g ep.Group) (ep.Transport, error) 
 
 func (t *transport) open(ctx context.Context) error {
 	versions, err := wire.Share(ctx, t.End, "loading NCCL", func(context.Context) (_ dl.Version, err error) {
+		awaitAborts()
 		t.library, err = bind()
 		return t.library.Version, errors.Join(err, wire.Defaults(defaults))
 	})
@@ -118,7 +118,7 @@ func (t *transport) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
 	// Aborting a communicator frees its windows under the kernels that use them, unless graphs hold it.
 	var release func()
 	if t.captured {
-		release = func() { t.world.abort() }
+		release = t.world.abort
 	}
 	t.stopWatching = wire.Watch(t.Backend, k.pulse, c.Timeout, t.poll, release)
 	t.Log.InfoContext(ctx, "NCCL is connected", "version", t.library.Version, "domains", t.domains, "between", k.between)
@@ -134,24 +134,17 @@ func (t *transport) poll() error {
 	return nil
 }
 
-// closeLimit is how long Close waits for NCCL, which goes on by itself after that.
-const closeLimit = 3 * time.Second
-
 // Close aborts the communicators, which is NCCL's only way to end one without its peers. That drops mail which is
 // still on its way, so close no rank before all have finished their last step.
 func (t *transport) Close() error {
 	if t.stopWatching != nil {
 		t.stopWatching()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), closeLimit)
-	defer cancel()
 	for _, c := range t.comms {
-		if freed := c.abort(); c != t.world || !t.captured {
-			select {
-			case <-freed:
-			case <-ctx.Done():
-			}
-		}
+		c.abort()
+	}
+	if !t.captured {
+		awaitAborts()
 	}
 	memory := t.memory
 	if t.comms, t.memory = nil, 0; memory == 0 {
