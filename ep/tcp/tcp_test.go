@@ -15,6 +15,7 @@ import (
 
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ep/conformance"
+	peerwindows "github.com/shunt/shunt/ep/peer"
 	"github.com/shunt/shunt/internal/backendtest"
 	"github.com/shunt/shunt/internal/cluster/pinned"
 	"github.com/shunt/shunt/internal/ranktest"
@@ -36,6 +37,41 @@ func TestAcrossNamespaces(t *testing.T) {
 	network := ranktest.NewNetwork(t, 4)
 	ranktest.Conformance(t, ranktest.Options{Ranks: 4, Prefix: network.Prefix, Address: network.Address},
 		ranktest.Suite{Backend: backendtest.CPU, Open: Open, Select: ranktest.Named("replicas", "FP8/")})
+}
+
+// mixed has the layout of a cluster of GPUs: windows are mapped within a case's domains, and tcp joins those.
+type mixed struct {
+	ops.Backend
+	near, far ep.Transport
+	window    ops.Tensor
+}
+
+func (m *mixed) Alloc(ops.DType, ...int) (ops.Tensor, error) { return m.window, nil }
+func (m *mixed) Domains() []int                              { return nil }
+func (m *mixed) Close() error                                { return errors.Join(m.far.Close(), m.near.Close()) }
+
+func (m *mixed) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
+	near := must(m.near.Connect(ctx, c))
+	m.window = near.Windows[near.Rank]
+	link, first := must(m.far.Connect(ctx, c)), 0
+	for _, size := range c.Domains {
+		if first <= link.Rank && link.Rank < first+size {
+			copy(link.Windows[first:], near.Windows[first:first+size])
+		}
+		first += size
+	}
+	return link, nil
+}
+
+func TestWireBetweenMappedDomains(t *testing.T) {
+	ranktest.Conformance(t, ranktest.Options{Ranks: 6}, ranktest.Suite{
+		Backend: backendtest.CPU, Select: ranktest.Named("domains", "replicas", "nothing"),
+		Open: func(ctx context.Context, b ops.Backend, g ep.Group) (ep.Transport, error) {
+			m := &mixed{Backend: b, near: must(peerwindows.Open(ctx, b, g))}
+			m.far = must(Open(ctx, m, g))
+			return m, nil
+		},
+	})
 }
 
 func TestBrokenConnectionEndsTheWaitAtOnce(t *testing.T) {

@@ -30,7 +30,7 @@ func (w *Worker) start(h *hub, seat Seat, c Config) {
 	w.tasks.Go(func() {
 		if err := w.wire.watch(w.ctx, c.Patience); err != nil {
 			w.cancel(err)
-			w.wire.Close()
+			w.drop(fmt.Errorf("rank %d gave %w", seat.Rank, err))
 		}
 		h.lose(seat.Rank, context.Cause(w.ctx))
 	})
@@ -43,6 +43,15 @@ func (w *Worker) start(h *hub, seat Seat, c Config) {
 			w.cancel(errors.New(w.process.explain(err).Error()))
 		}
 	})
+}
+
+// drop gives up on a worker that is frozen, or out of reach.
+func (w *Worker) drop(cause error) {
+	if w.process != nil {
+		_ = w.process.cmd.Process.Kill() // it may just have ended
+	}
+	w.wire.end(cause)
+	w.wire.Close()
 }
 
 // listen goes on after the worker's last frame, since its node may have more of its output.

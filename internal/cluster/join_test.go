@@ -1,0 +1,115 @@
+package cluster
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"crypto/tls"
+	"io"
+	"log/slog"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/shunt/shunt/internal/cluster/pinned"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// records is a log that a test waits on.
+type records chan string
+
+func (r records) Write(p []byte) (int, error) {
+	r <- string(p)
+	return len(p), nil
+}
+
+func (r records) await(text string) string {
+	for {
+		if line := <-r; strings.Contains(line, text) {
+			return line
+		}
+	}
+}
+
+// tapped keeps what passes through a connection.
+type tapped struct {
+	net.Conn
+	seen *bytes.Buffer
+}
+
+func (c tapped) Read(p []byte) (int, error)  { return io.TeeReader(c.Conn, c.seen).Read(p) }
+func (c tapped) Write(p []byte) (int, error) { return io.MultiWriter(c.seen, c.Conn).Write(p) }
+
+func TestLobbyAdmitsOnlyItsNodes(t *testing.T) {
+	const token = "the secret of this test"
+	log, admitted := make(records, 99), make(chan []*guest)
+	c := Config{Nodes: Nodes{Count: 3, Address: "127.0.0.1"}, Token: token, Facts: map[string]string{"the model": "olmoe"}, Log: slog.New(slog.NewTextHandler(log, nil))}
+	go func() { admitted <- must(admit(t.Context(), c)) }()
+	_, address, _ := strings.Cut(strings.TrimSpace(log.await(`missing="[1 2]"`)), "listening=")
+
+	var seen bytes.Buffer
+	secure := must(credentials(token + "\r\n"))
+	dial := func(config *tls.Config) *wire {
+		conn := must(net.Dial("tcp", address))
+		t.Cleanup(func() { conn.Close() })
+		if config == nil {
+			return newWire(conn)
+		}
+		return newWire(tls.Client(tapped{conn, &seen}, config))
+	}
+	knock := func(config *tls.Config, node int, change func(*hello)) *wire {
+		w, h := dial(config), hello{Protocol: protocol, Nodes: 3, Node: node, Locals: 1, Host: "there", Facts: c.Facts}
+		change(&h)
+		must(0, w.writeJSON(kindHello, h))
+		return w
+	}
+	same := func(*hello) {}
+
+	dial(nil) // says nothing, and holds nobody up
+	plain, huge, garbled := dial(nil), dial(secure), dial(secure)
+	must(io.WriteString(plain, "GET / HTTP/1.0\r\n\r\n"))
+	must(huge.Write([]byte{byte(kindHello), 0xff, 0xff, 0xff, 0xff}))
+	must(0, garbled.write(kindHello, []byte("{")))
+	leaders := secure.Certificates[0].PrivateKey.(ed25519.PrivateKey).Public().(ed25519.PublicKey)
+	otherKey := knock(must(pinned.Config(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)), leaders)), 1, same)
+	for i, w := range []*wire{plain, huge, garbled, otherKey} {
+		if k, body, err := w.read(maxHello); err == nil {
+			t.Errorf("stranger %d got frame %d: %s", i, k, body)
+		}
+		log.await("dropped a connection")
+	}
+
+	leaving := knock(secure, 1, same)
+	log.await("missing=[2]")
+	for want, change := range map[string]func(*hello){
+		"protocol 0":                 func(h *hello) { h.Protocol = 0 },
+		"--nnodes is 2 there":        func(h *hello) { h.Nodes = 2 },
+		"no rank 1 of 1":             func(h *hello) { h.Local = 1 },
+		"that --node-rank already":   same,
+		"the model is mixtral there": func(h *hello) { h.Facts = map[string]string{"the model": "mixtral"} },
+	} {
+		if k, body, err := knock(secure, 1, change).read(maxHello); k != kindEnd || !strings.Contains(string(body), want) {
+			t.Errorf("got frame %d: %s (%v), want %q", k, body, err, want)
+		}
+	}
+	leaving.Close()
+	log.await(`missing="[1 2]"`)
+
+	knock(secure, 2, same)
+	knock(secure, 1, same)
+	guests := <-admitted
+	if len(guests) != 2 || guests[0].Node != 1 || guests[1].Node != 2 {
+		t.Errorf("admitted %+v", guests)
+	}
+	for _, g := range guests {
+		g.Close()
+	}
+	if seen.Len() == 0 || strings.Contains(seen.String(), token) || strings.Contains(seen.String(), "olmoe") {
+		t.Errorf("this travelled: %q", &seen)
+	}
+}
