@@ -48,7 +48,7 @@ KERNEL void pack(Slabs slabs, const Parcel* parcels, Pulse pulse, Health) {
 }
 
 KERNEL void unpack(Slabs slabs, Health health) {
-  __shared__ int aborted; // reading the mailbox crosses PCIe
+  __shared__ int aborted;  // reading the mailbox crosses PCIe
   if (threadIdx.x == 0) aborted = health.mailbox->abort;
   __syncthreads();
   if (blockIdx.y >= slabs.senders || aborted) return;
