@@ -35,6 +35,7 @@ func (p *planner) scatter(op ops.Scatter) {
 	k := newKernel("scatter", constants{
 		"kTargets": len(op.To), "kHidden": hidden, "kTopK": in.IDs.Dim(1), "kIds": op.Places.Dim(0), "kCopies": op.Places.Dim(1),
 		"kFromFP8": in.Scales.Present(), "kToFP8": op.To[0].Scales.Present(), "kPowerOfTwo": op.PowerOfTwo, "kPortable": !p.hopper,
+		"kInPlace": op.To[0].Rows.Addr == in.Rows.Addr,
 	})
 	args := scatterArgs{
 		inboxArgs{in.Rows.Addr, in.Scales.Addr, in.IDs.Addr, in.Weights.Addr},
@@ -53,10 +54,10 @@ func (p *planner) giveBack(op ops.Return) {
 }
 
 func (p *planner) pack(op ops.Pack) {
-	size := op.In.Dim(2) * op.In.DType.Size()
+	size := op.Out.Dim(1) * op.Out.DType.Size()
 	unit := min(size&-size, 16)
 	k := newKernel("pack_rows", constants{
-		"kSources": op.Counts.Len(), "kCapacity": op.Positions.Dim(1), "kTopK": op.Positions.Dim(2), "kRowBytes": size, "kUnitBytes": unit,
+		"kSources": len(op.In), "kCapacity": op.Positions.Dim(1), "kTopK": op.Positions.Dim(2), "kRowBytes": size, "kUnitBytes": unit,
 	})
 	p.add(p.mover(k, op.Counts.Len()*op.MaxRows, size/unit, op.Multiprocessors, op.Counts, op.Positions, op.In, op.Out))
 }

@@ -25,6 +25,7 @@ type channel struct {
 	outwardPlaces, onwardPlaces ops.Tensor
 	targets                     []ops.Inbox
 	members                     [][]ops.Inbox // by the origin served, then the member of the domain
+	sources                     []ops.Inbox   // for each origin, where its rows are when they have been dispatched
 	returns                     []ops.Tensor  // for each origin, where its outputs go next
 	homes                       []ops.Tensor  // the same at a gateway, for the origins served
 
@@ -78,6 +79,7 @@ func newChannel(a *ops.Arena, link Link, index int, buffers []buffer) *channel {
 	b.layArrivals()
 	b.layOutward()
 	b.layOnward()
+	b.laySources()
 	b.layBack()
 	b.layHomeward()
 	return b.channel
@@ -111,6 +113,8 @@ func (b *channelBuilder) layOutward() {
 		inbox, flag := to.inbox.At(rank), entry(to.dispatched, rank)
 		if _, seat := b.t.firstStop(rank, target); seat >= 0 {
 			inbox, flag = to.transit.At(seat), entry(to.transited, seat)
+		} else if b.mapped(target) {
+			inbox = b.leaving(inbox, b.own.inbox.At(rank))
 		}
 		if parcel := b.address(&b.outward, target, flag, b.sent); parcel != nil {
 			ids := b.stage(parcel, inbox.IDs, EveryRow, ops.Tensor{})
@@ -134,9 +138,29 @@ func (b *channelBuilder) layOnward() {
 	b.members = make([][]ops.Inbox, len(b.origins))
 	for _, member := range d.ranks() {
 		for seat, origin := range b.origins {
-			b.members[seat] = append(b.members[seat], b.buffers[member].inbox.At(origin))
+			b.members[seat] = append(b.members[seat], b.leaving(b.buffers[member].inbox.At(origin), b.own.transit.At(seat)))
 			b.onward.signal.Flags = append(b.onward.signal.Flags, entry(b.buffers[member].dispatched, origin))
 		}
+	}
+}
+
+// leaving returns an inbox whose rows, if they are to be fetched, stay in another.
+func (b *channelBuilder) leaving(inbox, in ops.Inbox) ops.Inbox {
+	if b.link.Config.Fetch {
+		inbox.Rows, inbox.Scales = in.Rows, in.Scales
+	}
+	return inbox
+}
+
+func (b *channelBuilder) laySources() {
+	for origin := range b.t {
+		source := b.own.inbox.At(origin)
+		if gateway, seat := b.t.firstStop(origin, b.link.Rank); seat >= 0 {
+			source = b.leaving(source, b.buffers[gateway].transit.At(seat))
+		} else if b.mapped(origin) {
+			source = b.leaving(source, b.buffers[origin].inbox.At(origin))
+		}
+		b.sources = append(b.sources, source)
 	}
 }
 

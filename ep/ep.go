@@ -43,6 +43,9 @@ type Config struct {
 	// Exact has throughput mode return every expert's output, as low-latency mode does, in place of partial sums.
 	// Results are then the same bits in both modes, for any placement.
 	Exact bool
+	// Fetch is for experts that want their rows packed. A dispatch then leaves each row in its origin's window, or in its
+	// gateway's, and Pack fetches it from there straight to its place. Received has no Rows.
+	Fetch bool
 	// Multiprocessors, unless 0, is how many of a GPU's throughput mode may use to move rows.
 	Multiprocessors int
 	// Timeout is the longest wait for a peer. A gateway waits half as long.

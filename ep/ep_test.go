@@ -68,11 +68,15 @@ func TestRandomGroups(t *testing.T) {
 func TestBackToBack(t *testing.T) {
 	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) {
 		exchanges := onHost(t, open, 600, 100_000)
-		backends, links := connect(t, open, conformance.StressConfig(5, 3))
-		if err := conformance.Together(backends, links, func(b ops.Backend, link ep.Link, ready conformance.Barrier) error {
-			return conformance.Stress(b, link, ready, exchanges)
-		}); err != nil {
-			t.Error(err)
+		for _, fetch := range []bool{false, true} {
+			config := conformance.StressConfig(5, 3)
+			config.Fetch = fetch
+			backends, links := connect(t, open, config)
+			if err := conformance.Together(backends, links, func(b ops.Backend, link ep.Link, ready conformance.Barrier) error {
+				return conformance.Stress(b, link, ready, exchanges)
+			}); err != nil {
+				t.Error(err)
+			}
 		}
 	})
 }

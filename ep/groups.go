@@ -5,7 +5,8 @@ import "github.com/shunt/shunt/ops"
 // Groups are a dispatch's tokens by local expert, for a grouped GEMM. An expert's rows are consecutive, begin at a
 // multiple of the alignment, and are ordered by origin and token, so they are the same on every run.
 //
-// A GEMM that can gather its rows needs only Sort. One that cannot needs Pack too.
+// A GEMM that can gather its rows needs only Sort. One that cannot needs Pack too, and is served best
+// with Config.Fetch.
 type Groups struct {
 	Sizes  ops.Tensor // I32 [slots]
 	Starts ops.Tensor // I32 [slots+1]; the last is the end of all
@@ -49,12 +50,14 @@ func (h *Handle) Sort(g Groups) []ops.Op {
 
 // Pack fills the Rows and Scales of sorted groups.
 func (h *Handle) Pack(g Groups) []ops.Op {
-	pack := func(in, out ops.Tensor) ops.Op {
-		return ops.Pack{Counts: h.dispatched.counts, MaxRows: h.rows, Positions: g.positions, In: in, Out: out, Multiprocessors: h.budget}
+	rows := ops.Pack{Counts: h.dispatched.counts, MaxRows: h.rows, Positions: g.positions, Out: g.Rows, Multiprocessors: h.budget}
+	scales := rows
+	for _, source := range h.sources {
+		rows.In, scales.In = append(rows.In, source.Rows), append(scales.In, source.Scales)
 	}
-	list := []ops.Op{pack(h.own.inbox.Rows, g.Rows)}
-	if g.Scales.Present() {
-		list = append(list, pack(h.own.inbox.Scales, g.Scales))
+	list := []ops.Op{rows}
+	if scales.Out = g.Scales; g.Scales.Present() {
+		list = append(list, scales)
 	}
 	return list
 }

@@ -75,6 +75,9 @@ type Received struct {
 // Received returns where the dispatch's tokens are, from ReceiveDispatch until SendCombine.
 func (h *Handle) Received() Received {
 	r := Received{Counts: h.dispatched.counts, MaxRows: h.rows, Inbox: h.own.inbox, Out: slices.Clone(h.returns)}
+	if h.x.link.Config.Fetch {
+		r.Rows, r.Scales = ops.Tensor{}, ops.Tensor{}
+	}
 	if h.sums {
 		r.Lone = slices.Clone(h.returns)
 		for origin := range r.Out {

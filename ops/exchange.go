@@ -33,7 +33,8 @@ func (b Inbox) Map(f func(Tensor) Tensor) Inbox {
 
 // Scatter writes each row, once, to every inbox that one of its choices leads to. Choice k of row t leads to
 // Places[id, (Rank + Skip + t) % Copies]. In that inbox, IDs[t, k] becomes the place's ID, and in all others NoExpert.
-// Every inbox gets the weights. BF16 rows are cast, as by ToFP8, if the inboxes are FP8.
+// Every inbox gets the weights. BF16 rows are cast, as by ToFP8, if the inboxes are FP8. Inboxes may share
+// their Rows and Scales with each other, or all with In.
 //
 // An id that is out of range, or that its row repeats, goes nowhere and fails the rank with ErrBadExpert.
 type Scatter struct {
@@ -90,13 +91,13 @@ type Sort struct {
 	Origins   Tensor // I32 [rows]: each row's token, as source * capacity + t; those between slots are untouched
 }
 
-// Pack copies received rows to their sorted places: Out[Positions[s, t, k]] = In[s, t].
+// Pack copies received rows to their sorted places: Out[Positions[s, t, k]] = In[s][t].
 type Pack struct {
-	Counts    Tensor // I32 [sources]
-	MaxRows   int    // no entry of Counts is larger
-	Positions Tensor // as Sort gives them
-	In        Tensor // [sources, capacity, width], of any type; a row is a multiple of 4 bytes
-	Out       Tensor // [rows, width]
+	Counts    Tensor   // I32 [sources]
+	MaxRows   int      // no entry of Counts is larger
+	Positions Tensor   // as Sort gives them
+	In        []Tensor // for each source, [capacity, width] of any type; a row is a multiple of 4 bytes
+	Out       Tensor   // [rows, width]
 
 	Multiprocessors int
 }

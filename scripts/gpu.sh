@@ -45,7 +45,7 @@ part_tests() {
 part_sanitizer() {
 	local memcheck=(compute-sanitizer --tool memcheck --error-exitcode 1)
 	run_tests cuda 'Operations/(tuned|portable)/ops' "${memcheck[@]}"
-	run_tests ep 'Conformance$/cuda$/(one_rank|FP8|replicas)' "${memcheck[@]}"
+	run_tests ep 'Conformance$/cuda$/(one_rank|FP8|replicas|fetched)' "${memcheck[@]}"
 }
 
 part_accuracy() { python3 scripts/accuracy.py random "$scratch/layers" --cache "$scratch/expected" --shunt "$bin/shunt"; }
@@ -60,6 +60,7 @@ part_moe() {
 part_exchange() {
 	shunt bench ep --ep-size 8
 	shunt bench ep --ep-size 8 --fp8
+	shunt bench ep --ep-size 8 --indexed
 	for ranks in 1 4; do bench $olmoe --prefill 0 --decode 128 --ep-size $ranks; done
 }
 

@@ -9,7 +9,8 @@ struct alignas(kUnitBytes) Unit {
   u32 words[kUnitBytes / 4];
 };
 
-KERNEL void __launch_bounds__(1024, 1) pack_rows(const int* counts, const int* positions, const Unit* in, Unit* out) {
+KERNEL void __launch_bounds__(1024, 1) pack_rows(const int* counts, const int* positions,
+                                                 const __grid_constant__ Array<const Unit*, kSources> ins, Unit* out) {
   followPrevious();
   forEachSegment<kUnits, kSources>(counts, [&](int source, Segment s) {
     const int token = source * kCapacity + s.row;
@@ -18,7 +19,7 @@ KERNEL void __launch_bounds__(1024, 1) pack_rows(const int* counts, const int* p
     if (!chosen) return;
     Unit units[kLaneUnits];
 #pragma unroll
-    for (int i = 0; i < kLaneUnits; i++) units[i] = in[u64(token) * kUnits + min(s.unit(i), kUnits - 1)];
+    for (int i = 0; i < kLaneUnits; i++) units[i] = ins.at[source][u64(s.row) * kUnits + min(s.unit(i), kUnits - 1)];
     forEachLane(chosen, [&](int k) {
       Unit* row = out + u64(__shfl_sync(kAllLanes, position, k)) * kUnits;
 #pragma unroll

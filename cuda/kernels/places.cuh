@@ -10,7 +10,10 @@ struct Place {
 };
 
 // Returns whether no lower lane has the same value. The whole warp calls it.
-DEVICE bool firstWith(int value) { return __ffs(__match_any_sync(kAllLanes, value)) - 1 == laneId(); }
+template <class T>
+DEVICE bool firstWith(T value) {
+  return __ffs(__match_any_sync(kAllLanes, value)) - 1 == laneId();
+}
 
 struct Choice {
   int id;

@@ -1,6 +1,7 @@
 // ops.Scatter. A row is read once, however many ranks want it.
 //
-// Constants: those of places.cuh; kTargets; kHidden; kFromFP8; kToFP8; kPowerOfTwo; kPortable.
+// Constants: those of places.cuh; kTargets; kHidden; kFromFP8; kToFP8; kPowerOfTwo; kPortable; kInPlace, if the rows
+// are already where they are wanted.
 #include "fp8.cuh"
 #include "health.cuh"
 #include "places.cuh"
@@ -35,6 +36,7 @@ struct Payload {
 #pragma unroll
     for (int i = 0; i < kLaneUnits; i++) {
       const u64 at = u64(s.row) * kOctets + s.unit(i);
+      if (kInPlace) continue;
       if (!kFromFP8) {
         wide[i] = loadOnce(static_cast<uint4*>(in.rows) + at, s.unit(i) < kOctets);
       } else if (s.unit(i) < kOctets) {
@@ -83,8 +85,10 @@ KERNEL void __launch_bounds__(1024, 1)
       if (op.load && choice.goes()) atomicAdd(op.load + choice.id, 1);
       if (choice.bad()) health.fail(kBadExpert, op.rank, 0);
     }
+    if (kInPlace) return;
     if (kToFP8 && !kFromFP8) payload.cast();
-    forEachLane(__ballot_sync(kAllLanes, first),
+    const u64 rows = first ? u64(targets.at[choice.place.to].rows) : 0;  // which inboxes may share
+    forEachLane(__ballot_sync(kAllLanes, firstWith(rows) && first),
                 [&](int k) { payload.store(targets.at[__shfl_sync(kAllLanes, choice.place.to, k)], s); });
   });
 }

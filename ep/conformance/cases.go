@@ -45,6 +45,7 @@ type shape struct {
 	replicas              int
 	precision             ep.Precision
 	budget                int
+	fetch                 bool
 	traffic               Traffic
 }
 
@@ -55,7 +56,7 @@ func (s shape) inModes(name string, rows int, seed uint64) []Case {
 	}
 	c := ep.Config{
 		Placement: replicate(s.experts, ranks, s.replicas, seed), Hidden: s.hidden, TopK: s.topK, Precision: s.precision,
-		Domains: s.domains, Multiprocessors: s.budget, Timeout: time.Minute,
+		Domains: s.domains, Fetch: s.fetch, Multiprocessors: s.budget, Timeout: time.Minute,
 	}
 	low, sums, exact := c, c, c
 	low.LowLatencyRows = rows
@@ -109,6 +110,8 @@ func Cases() (cases []Case) {
 		{"a rank that receives nothing", 9, shape{hidden: 72, topK: 3, experts: 12, domains: []int{2, 2}, traffic: Unwanted}},
 		{"all to one expert", 700, shape{hidden: 8, topK: 3, experts: 12, domains: []int{2, 2}, traffic: OneExpert}},
 		{"replicas", 9, shape{hidden: 72, topK: 3, experts: 12, domains: []int{2, 2}, replicas: 9, traffic: Skewed}},
+		{"fetched", 9, shape{hidden: 72, topK: 3, experts: 12, domains: []int{2, 2}, fetch: true}},
+		{"fetched FP8", 9, shape{hidden: 136, topK: 3, experts: 12, domains: []int{2, 2}, precision: ep.FP8, fetch: true}},
 		{"FP8", 9, shape{hidden: 2880, topK: 3, experts: 12, domains: []int{2, 2}, precision: ep.FP8}},
 		{"FP8 with powers of two", 9, shape{hidden: 136, topK: 3, experts: 12, domains: []int{2}, precision: ep.FP8PowerOfTwo}},
 	} {
@@ -124,6 +127,7 @@ func Random(seed uint64) Case {
 		hidden: 8 * (1 + random.IntN(1<<random.IntN(9))), experts: 9 + random.IntN(60), replicas: random.IntN(2) * random.IntN(9),
 		precision: ep.Precision(random.IntN(3)), budget: random.IntN(2) * random.IntN(5), traffic: Traffic(random.IntN(5)),
 	}
+	s.fetch = random.IntN(2) == 0
 	s.topK = 1 + random.IntN(min(s.experts, 1<<random.IntN(6)))
 	for range 1 + random.IntN(3) {
 		s.domains = append(s.domains, 1+random.IntN(3))

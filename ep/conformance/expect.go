@@ -57,7 +57,9 @@ func (k *checker) checkReceived(r round) (choices []choice) {
 			c := choice{origin: origin, row: i / topK, k: i % topK, expert: int(expert), slot: slices.Index(held, int(expert))}
 			c.bytes, c.scales = k.dispatched(b.rows[token*hidden:][:hidden])
 			slots[i], choices = int32(c.slot), append(choices, c)
-			got.check(c.row, c, "the inbox")
+			if !k.Config.Fetch {
+				got.check(c.row, c, "the inbox")
+			}
 		}
 		for i := len(choices) - 1; i >= 0 && choices[i].origin == origin; i-- {
 			choices[i].lone = ops.IsLone(slots[choices[i].row*topK:][:topK])
@@ -76,7 +78,10 @@ type rows struct {
 }
 
 func (k *checker) readRows(data, scales ops.Tensor) rows {
-	r := rows{k: k, bytes: read[byte](k, data)}
+	r := rows{k: k}
+	if data.Present() {
+		r.bytes = read[byte](k, data)
+	}
 	if scales.Present() {
 		r.scales = read[float32](k, scales)
 	}
@@ -109,7 +114,7 @@ func (k *checker) checkGroups(r round, choices []choice) (sorted []*choice) {
 	got, origins := k.readRows(used.Rows, used.Scales), read[int32](k, k.groups.Origins)
 	for i, c := range sorted {
 		if c != nil {
-			expect(k, origins[i:], []int32{int32(c.origin*r.received.Rows.Dim(1) + c.row)}, "the origin of grouped row %d", i)
+			expect(k, origins[i:], []int32{int32(c.origin*r.received.IDs.Dim(1) + c.row)}, "the origin of grouped row %d", i)
 			got.check(i, *c, "the groups")
 		}
 	}

@@ -26,11 +26,11 @@ type EPReport struct {
 type EPResult struct {
 	Tokens int    `json:"tokens"` // of each rank
 	Mode   string `json:"mode"`
-	// Phase is "dispatch", which ends with the rows in the windows and sorted by an index; "packed dispatch", which also
-	// copies them into that order; or "combine", which begins with the outputs where ep.Received says.
+	// Phase is "dispatch", which ends with the rows packed by expert; "indexed dispatch", which leaves them in the windows
+	// with a sorted index; or "combine", which begins with the outputs where ep.Received says.
 	Phase        string  `json:"phase"`
 	Microseconds float64 `json:"microseconds"`
-	// Bandwidth is the bytes a second that one rank sends, to itself too, as DeepEP counts them.
+	// Bandwidth is the bytes a second that one rank sends, to itself too.
 	Bandwidth float64 `json:"bytes_per_second"`
 	// Share is the rate of the necessary payload of all ranks, each source row read once and each delivered row written
 	// once, over the copy rate.
@@ -56,7 +56,6 @@ const (
 	wholeExchange = iota
 	bareSignals
 	dispatchOnly
-	packedDispatchOnly
 	combineOnly
 	epPrograms
 )
@@ -112,13 +111,16 @@ func (r *EPReport) add(c ep.Config, tokens int, perRank []int32, seconds func(pr
 			returned = copies
 		}
 	}
+	dispatch, delivered := "indexed dispatch", copies
+	if c.Fetch {
+		dispatch, delivered = "dispatch", choices
+	}
 	for _, phase := range []struct {
 		name          string
 		program       int
 		sent, payload float64
 	}{
-		{"dispatch", dispatchOnly, copies * sent, rows*wide + copies*sent},
-		{"packed dispatch", packedDispatchOnly, copies * sent, rows*wide + choices*sent},
+		{dispatch, dispatchOnly, copies * sent, rows*wide + delivered*sent},
 		{"combine", combineOnly, returned * wide, (choices + rows) * wide},
 	} {
 		s := seconds(phase.program)
@@ -173,13 +175,15 @@ func newEPRank(b ops.Backend, link ep.Link, tokens, repeats int) (*epRank, error
 	var lists [epPrograms][]ops.Op
 	for _, h := range rounds {
 		dispatch := slices.Concat(h.SendDispatch(), h.ReceiveDispatch(), h.Sort(groups))
+		if c.Fetch {
+			dispatch = append(dispatch, h.Pack(groups)...)
+		}
 		combine := slices.Concat(h.SendCombine(), h.ReceiveCombine(ep.Sum{Scale: 1, Out: out}))
 		for i, list := range [epPrograms][]ops.Op{
-			wholeExchange:      slices.Concat(dispatch, combine),
-			bareSignals:        slices.Concat(signals(dispatch), signals(combine)),
-			dispatchOnly:       slices.Concat(dispatch, signals(combine)),
-			packedDispatchOnly: slices.Concat(dispatch, h.Pack(groups), signals(combine)),
-			combineOnly:        slices.Concat(signals(dispatch), combine),
+			wholeExchange: slices.Concat(dispatch, combine),
+			bareSignals:   slices.Concat(signals(dispatch), signals(combine)),
+			dispatchOnly:  slices.Concat(dispatch, signals(combine)),
+			combineOnly:   slices.Concat(signals(dispatch), combine),
 		} {
 			lists[i] = append(lists[i], list...)
 		}
@@ -197,7 +201,7 @@ func newEPRank(b ops.Backend, link ep.Link, tokens, repeats int) (*epRank, error
 func signals(phase []ops.Op) []ops.Op {
 	return slices.DeleteFunc(slices.Clone(phase), func(op ops.Op) bool {
 		switch op.(type) {
-		case ops.Scatter, ops.Sort, ops.Return, ops.Combine:
+		case ops.Scatter, ops.Sort, ops.Pack, ops.Return, ops.Combine:
 			return true
 		}
 		return false

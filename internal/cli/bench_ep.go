@@ -23,6 +23,7 @@ type benchEPCmd struct {
 	Experts int   `default:"256" help:"The experts of all ranks together."`
 	TopK    int   `default:"8" help:"The experts that a token chooses."`
 	FP8     bool  `name:"fp8" help:"Dispatch FP8 in place of BF16."`
+	Indexed bool  `help:"Leave dispatched rows in the windows with a sorted index, as the engine does, and do not pack them."`
 	JSON    bool  `help:"Print JSON in place of a table."`
 
 	LowLatencyRows  int `default:"256" help:"The most tokens that take low-latency mode."`
@@ -58,7 +59,7 @@ func (c *benchEPCmd) AfterApply(line *kong.Context) error {
 func (c *benchEPCmd) config(ranks, tokens int) (config ep.Config, err error) {
 	config = ep.Config{
 		Hidden: c.Hidden, TopK: c.TopK, Domains: ep.DomainsOf(int(c.EPDomainSize), ranks),
-		Exact: c.Devices.Deterministic, Multiprocessors: c.Multiprocessors, Timeout: c.EPTimeout,
+		Exact: c.Devices.Deterministic, Fetch: !c.Indexed, Multiprocessors: c.Multiprocessors, Timeout: c.EPTimeout,
 	}
 	if c.FP8 {
 		config.Precision = ep.FP8
@@ -97,7 +98,7 @@ func (c *benchEPCmd) measure(ctx context.Context, env *environment, tokens int, 
 func (c *benchEPCmd) node(_ context.Context, env *environment) (*node, error) {
 	return c.newNode("", func(string) (map[string]string, error) {
 		return flagFacts(map[string]any{
-			"--tokens": c.Tokens, "--hidden": c.Hidden, "--experts": c.Experts, "--top-k": c.TopK, "--fp8": c.FP8,
+			"--tokens": c.Tokens, "--hidden": c.Hidden, "--experts": c.Experts, "--top-k": c.TopK, "--fp8": c.FP8, "--indexed": c.Indexed,
 			"--low-latency-rows": c.LowLatencyRows, "--round-rows": c.RoundRows, "--multiprocessors": c.Multiprocessors,
 		}), nil
 	}, env.log)

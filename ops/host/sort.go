@@ -36,10 +36,10 @@ func sort(op ops.Sort) {
 }
 
 func pack(op ops.Pack) {
-	eachToken(op.Counts, op.Positions.Dim(1), func(_, _, i int) {
+	eachToken(op.Counts, op.Positions.Dim(1), func(source, t, i int) {
 		for _, position := range row[int32](op.Positions, i) {
 			if position != ops.NoExpert {
-				copy(row[byte](op.Out, int(position)), row[byte](op.In, i))
+				copy(row[byte](op.Out, int(position)), row[byte](op.In[source], t))
 			}
 		}
 	})
