@@ -52,7 +52,7 @@ func (e *Engine) load(ctx context.Context, c *Config, remotes []*remote) (*layou
 	if err != nil {
 		return nil, err
 	} else if checkpoint != nil {
-		defer checkpoint.Close() //nolint:errcheck // it was only read
+		defer checkpoint.Close()
 	}
 	if remotes != nil {
 		return e.startRemotes(ctx, c, remotes, model)

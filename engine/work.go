@@ -79,7 +79,7 @@ func (c WorkConfig) join(ctx context.Context) (*rank, error) {
 	if err != nil {
 		return nil, err
 	} else if checkpoint != nil {
-		defer checkpoint.Close() //nolint:errcheck // it was only read
+		defer checkpoint.Close()
 	}
 	if err := r.prepare(ctx, checkpoint); err != nil {
 		return nil, err

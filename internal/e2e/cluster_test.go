@@ -231,7 +231,7 @@ func TestBenchEPAcrossNodes(t *testing.T) {
 	}
 	follower, _ := node(t, nil, []string{token}, append(args, "1")...)
 	_, results := node(t, nil, []string{token}, append(args, "0")...)
-	if report := results(); gjson.Get(report, `[hardware.ranks,hardware.devices,results.#]`).Raw != "[2,2,3]" {
+	if report := results(); gjson.Get(report, `[hardware.ranks,hardware.devices,results.#.phase]`).Raw != `[2,2,["dispatch","combine"]]` {
 		t.Errorf("the report is %s", report)
 	}
 	follower.ends(0, "")
