@@ -16,6 +16,9 @@ type Grammar struct {
 	size       int          // of the expression, in bytes
 	memory     atomic.Int64 // the automaton's, for the vocabulary to read without waiting
 
+	// hopeless is where a mask last took too much work. The other choices of a request often stand there too.
+	hopeless atomic.Pointer[stack]
+
 	mu        sync.Mutex
 	automaton *automaton
 	found     []int32 // scratch for walks
@@ -62,6 +65,9 @@ type Matcher struct {
 //
 // If an expression is so ambiguous that one mask would hold up other requests, Mask allows nothing, and Err says why.
 func (m *Matcher) Mask(mask []uint32) {
+	if m.grammar.hopeless.Load() == m.stack {
+		m.err = errTooComplex
+	}
 	if m.err == nil {
 		m.err = m.grammar.use(m.stack, func(a *automaton, index int32) {
 			st := a.states[index]
@@ -79,6 +85,7 @@ func (m *Matcher) Mask(mask []uint32) {
 		})
 	}
 	if m.err != nil {
+		m.grammar.hopeless.Store(m.stack)
 		clear(mask)
 	}
 }

@@ -151,6 +151,16 @@ func TestRefusedTokenChangesNothing(t *testing.T) {
 	}
 }
 
+func TestMatchersDoNotRepeatHopelessWork(t *testing.T) {
+	g := must(toy.Compile(Sequence(Text("c"), Repeat(Space(), 0, 1<<29))))
+	for _, first := range []bool{true, false} {
+		m, before := g.Matcher([]int32{eos}), g.automaton.clock
+		if ids := allowed(m); ids != nil || !errors.Is(m.Err(), errTooComplex) || (g.automaton.clock > before) != first {
+			t.Errorf("allowed %v after %d steps, with %v", ids, g.automaton.clock-before, m.Err())
+		}
+	}
+}
+
 func TestCompileRefusals(t *testing.T) {
 	for want, e := range map[string]Expr{
 		"no output": Sequence(Text("a"), Either()), "can satisfy": Repeat(Text("a"), 2, 1), "satisfy the": Text("\xff"),

@@ -27,6 +27,12 @@ const (
 	maxTokenIDs     = 1 << 22 // in the prompts together; also what all choices echo, and their biases
 )
 
+// A prompt's text may have so many bytes for each token of the context, about four times what prose has.
+const (
+	textBytesPerToken = 16
+	minTextBytes      = 512 << 10 // however short the context
+)
+
 // ErrBodyTooLarge refuses a request of more than MaxBodyBytes.
 var ErrBodyTooLarge = &Error{
 	Status:  http.StatusRequestEntityTooLarge,

@@ -45,6 +45,7 @@ func refusals() []refusal {
 		text(`"prompt":`+list("5", 4097), "prompt", "4097 tokens, and the context holds 4096"),
 		text(`"prompt":`+list("[5]", 17)+`,"n":128`, "n", "limit is 2048"),
 		text(`"prompt":`+list("5", 4000)+`,"n":128,"echo":true,"logprobs":20`, "echo", "limit is"),
+		text(`"prompt":"`+strings.Repeat(" ", minTextBytes+1)+`"`, "prompt", "524289 bytes of text, and the limit is 524288"),
 		text(`"n":0`, "n", "from 1 to 128"),
 		text(`"n":129`, "n", "from 1 to 128"),
 		text(`"best_of":2`, "best_of", "not supported"),

@@ -82,7 +82,7 @@ func (s *Service) submit(ctx context.Context, t *task, o observer) (*Reply, erro
 		}
 		go func() {
 			if err := r.follow(c, stream, release, o); err != nil {
-				r.cancel(explain(err, request.Constraint))
+				r.cancel(t.explain(err, request.Constraint))
 			}
 		}()
 	}
@@ -126,10 +126,10 @@ func (r *Reply) follow(c *choice, stream engine.Stream, release func(), o observ
 }
 
 // explain lays a choice's failure at its grammar's door, if that gave up. The engine sees only an empty mask.
-func explain(err error, constraint engine.Constraint) error {
+func (t *task) explain(err error, constraint engine.Constraint) error {
 	matcher, ok := constraint.(*grammar.Matcher)
 	if ok && AsError(err).Code == codeFailed && matcher.Err() != nil { // in other failures the engine may still hold it
-		return invalid("response_format", "cannot be enforced: %v", matcher.Err())
+		return invalid(t.formed, "cannot be enforced: %v", matcher.Err())
 	}
 	return err
 }

@@ -43,6 +43,7 @@ func (s *Service) constrain(t *task, body object, format field, tools toolset) {
 	}
 	if body.err() == nil {
 		var err error
+		t.formed = source.path
 		t.grammar, err = r.Compile(grammar.Sequence(r.reasoning(), rest))
 		source.enforce(grammar.Expr{}, err)
 	}

@@ -213,4 +213,10 @@ func TestGrammarHoldsARealEngine(t *testing.T) {
 	defer e.Close()
 	reply := whole(t, NewService(tiny(), e), Completions, `"prompt":"x","n":8,"seed":1,"max_tokens":200,"guided_json":`+citySchema)
 	matchAll(t, "random weights", reply.Get("choices.#.text"), city)
+
+	ambiguous := `"prompt":"x","guided_regex":` + quote(`x`+strings.Repeat(`(?:\pL?){1000}`, 400))
+	_, err = start(t, NewService(tiny(), e), Completions, ambiguous).Collect()
+	if err == nil || AsError(err).Param != "guided_regex" || !strings.Contains(err.Error(), "too ambiguous") {
+		t.Errorf("a grammar that gave up is reported as %v", err)
+	}
 }

@@ -19,6 +19,7 @@ type task struct {
 	n       int              // choices for each prompt
 	base    engine.Request   // what the choices have in common
 	grammar *grammar.Grammar // nil if the output is free
+	formed  string           // the field that asked for the grammar
 	seeded  bool
 
 	stops       []stopString

@@ -1,9 +1,6 @@
 package openai
 
-import (
-	"encoding/json"
-	"strings"
-)
+import "encoding/json"
 
 // needTokenizer reports whether the model has a tokenizer, and refuses f if not.
 func (s *Service) needTokenizer(f field) bool {
@@ -14,19 +11,14 @@ func (s *Service) needTokenizer(f field) bool {
 }
 
 // tokenize encodes f's text, unless the request is already refused. A text that is far too long for the context is
-// refused by its start, so that refusing it costs no more than accepting one that fits.
+// refused by its size: counting its tokens could take a minute, if it is one run of spaces.
 func (s *Service) tokenize(f field, text string, encode func(string) []int32) []int32 {
+	context := s.limits.MaxModelLen
+	if limit := max(minTextBytes, textBytesPerToken*context); len(text) > limit {
+		f.refuseAs(codeTooLong, "has %d bytes of text, and the limit is %d, since the context holds %d tokens", len(text), limit, context)
+	}
 	if f.err() != nil {
 		return nil
-	}
-	context := s.limits.MaxModelLen
-	for size := max(512<<10, 8*context); size < len(text); size *= 2 {
-		const slack = 1024 // the cut may split a word into more tokens than it has
-		if n := len(encode(strings.ToValidUTF8(text[:size], ""))); n > context+slack {
-			f.refuseAs(codeTooLong, "has %d bytes, whose first %d are already %d tokens, and the context holds %d",
-				len(text), size, n, context)
-			return nil
-		}
 	}
 	return encode(text)
 }

@@ -20,6 +20,8 @@ const (
 	// bytesPerStep bytes of a new string.
 	maxSteps     = 10_000_000
 	bytesPerStep = 64
+	// maxStringBytes bounds a string that is made by repeating or indenting, which can be far longer than its input.
+	maxStringBytes = 64 << 20
 )
 
 // Template is compiled source. It is safe for concurrent use.
@@ -100,10 +102,10 @@ func (r *run) write(text string) {
 	r.out.WriteString(text)
 }
 
-// checkSize refuses to build a string of count pieces if no rendering could pay for it.
+// checkSize refuses to build a string of count pieces if it would be longer than any prompt.
 func checkSize(count, size int) {
-	if size > 0 && count > maxSteps*bytesPerStep/size {
-		panic(fail("a string would be longer than %d bytes", maxSteps*bytesPerStep))
+	if size > 0 && count > maxStringBytes/size {
+		panic(fail("a string would be longer than %d bytes", maxStringBytes))
 	}
 }
 
