@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -16,7 +17,8 @@ import (
 type listener struct {
 	net.Listener
 	server    *Server
-	accepting chan struct{} // closed by the first Accept
+	admitting context.Context // ends when the server takes no more requests
+	accepting chan struct{}   // closed by the first Accept
 	once      sync.Once
 }
 
@@ -35,16 +37,17 @@ func (l *listener) Accept() (net.Conn, error) {
 		if config := l.server.config.TLS; config != nil {
 			c = tls.Server(c, config)
 		}
-		return &conn{Conn: c, stall: l.server.stall}, nil
+		return &conn{Conn: c, stall: l.server.stall, admitting: l.admitting}, nil
 	}
 }
 
 // conn adds what fasthttp lacks for long replies: it notices a client that leaves, and drops one that stops reading.
 type conn struct {
 	net.Conn
-	stall  time.Duration
-	ahead  []byte      // what watch read: the start of the next request
-	unread atomic.Bool // the client may still be sending a request that was refused
+	stall     time.Duration
+	admitting context.Context
+	ahead     []byte      // what watch read: the start of the next request
+	unread    atomic.Bool // the client may still be sending a request that was refused
 }
 
 // maxAhead bounds what watch keeps. A client that pipelines more is noticed to have left only when a write fails.
@@ -70,14 +73,21 @@ func (c *conn) watch(left func()) (stop func()) {
 		}
 	}()
 	return func() {
-		_ = c.SetReadDeadline(time.Unix(1, 0))
+		c.interruptRead()
 		<-done
 		_ = c.SetReadDeadline(time.Now().Add(readTimeout))
 	}
 }
 
+func (c *conn) interruptRead() { _ = c.SetReadDeadline(time.Unix(1, 0)) }
+
+// Read gives up once admission ends, so that a request which is slow to arrive does not hold up the exit.
 func (c *conn) Read(p []byte) (int, error) {
+	if c.admitting.Err() != nil {
+		return 0, os.ErrDeadlineExceeded
+	}
 	if len(c.ahead) == 0 {
+		defer context.AfterFunc(c.admitting, c.interruptRead)()
 		return c.Conn.Read(p)
 	}
 	n := copy(p, c.ahead)

@@ -88,7 +88,7 @@ func (x *exchange) finish() {
 		attrs = append(attrs, slog.Int("prompt_tokens", u.PromptTokens), slog.Int("cached_tokens", u.CachedTokens),
 			slog.Int("output_tokens", u.OutputTokens))
 	}
-	if e := x.failure; status >= http.StatusInternalServerError && e != errLoading {
+	if e := x.failure; status >= http.StatusInternalServerError && e != errLoading && e != errStopping {
 		level, attrs = slog.LevelError, append(attrs, slog.String("error", e.Message))
 	} else if e != nil && e.Param != "" {
 		attrs = append(attrs, slog.String("param", e.Param))

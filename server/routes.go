@@ -37,7 +37,10 @@ var routes = map[string]route{
 	"/metrics":    {method: http.MethodGet, handle: scrape, probe: true, early: true},
 }
 
-var errLoading = &openai.Error{Status: http.StatusServiceUnavailable, Message: "the model is loading", Code: "model_loading"}
+var (
+	errLoading  = &openai.Error{Status: http.StatusServiceUnavailable, Message: "the model is loading", Code: "model_loading"}
+	errStopping = &openai.Error{Status: http.StatusServiceUnavailable, Message: "the server is stopping", Code: "server_stopping"}
+)
 
 func (s *Server) handle(c *fasthttp.RequestCtx) {
 	x := s.newExchange(c)

@@ -81,7 +81,9 @@ func (s *Server) Serve(ctx context.Context, l net.Listener) error {
 	}
 	accepting := make(chan struct{})
 	served := make(chan error, 1)
-	go func() { served <- server.Serve(&listener{Listener: l, server: s, accepting: accepting}) }()
+	go func() {
+		served <- server.Serve(&listener{Listener: l, server: s, admitting: ctx, accepting: accepting})
+	}()
 	<-accepting // before which Shutdown does nothing
 	select {
 	case err := <-served:
@@ -93,16 +95,18 @@ func (s *Server) Serve(ctx context.Context, l net.Listener) error {
 
 // handleUnreadable answers a request that could not be read. The connection is then closed.
 func (s *Server) handleUnreadable(c *fasthttp.RequestCtx, err error) {
+	x := s.newExchange(c)
 	e := &openai.Error{Status: http.StatusBadRequest, Message: "the request is not valid HTTP"}
 	if errors.Is(err, fasthttp.ErrBodyTooLarge) {
 		e = openai.ErrBodyTooLarge
 	} else if _, ok := errors.AsType[*fasthttp.ErrSmallBuffer](err); ok {
 		e.Status = http.StatusRequestHeaderFieldsTooLarge
 		e.Message = fmt.Sprintf("the headers are larger than the limit of %d KiB", maxHeaderBytes>>10)
+	} else if x.conn.admitting.Err() != nil {
+		e = errStopping
 	} else if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
 		e.Status, e.Message = http.StatusRequestTimeout, fmt.Sprint("the request did not arrive within ", readTimeout)
 	}
-	x := s.newExchange(c)
 	x.conn.unread.Store(true)
 	x.fail(e)
 	x.finish()
