@@ -126,12 +126,15 @@ func testTools(t *testing.T, client openai.Client) {
 		Name: "get_weather", Description: openai.String("Get the current weather in a city"), Parameters: citySchema,
 	})}
 	var choice openai.ChatCompletionChoice
-	for _, mode := range []string{"required", "auto"} {
-		params.ToolChoice.OfAuto = openai.String(mode)
+	for _, c := range []struct {
+		mode   string
+		strict bool
+	}{{"required", false}, {"auto", true}, {"auto", false}} {
+		params.ToolChoice.OfAuto, params.Tools[0].OfFunction.Function.Strict = openai.String(c.mode), openai.Bool(c.strict)
 		choice = streamed(t, client, params)
 		if calls := choice.Message.ToolCalls; choice.FinishReason != "tool_calls" || len(calls) != 1 ||
 			calls[0].Function.Name != "get_weather" || !strings.Contains(cityOf(calls[0].Function.Arguments), "Boston") {
-			t.Fatalf("with %s, got %+v", mode, choice)
+			t.Fatalf("with %+v, got %+v", c, choice)
 		}
 	}
 	params.Messages = append(params.Messages, choice.Message.ToParam(),
