@@ -4,12 +4,13 @@
 #   scripts/gpu.sh build DIR             builds the binaries; needs Go and no GPU
 #   scripts/gpu.sh run DIR [PART ...]    runs them; needs an 80 GB card, PyTorch and transformers, and no Go
 #
-# Without parts it runs all of them, in about ten minutes. The part "start" writes 61 GB to $SCRATCH (/dev/shm).
+# Without parts it runs all of them, in about half an hour. The part "start" writes 61 GB to $SCRATCH (/dev/shm).
 # The part "structured" needs $TOKENIZER, the path of Qwen's tokenizer.json.
+# The parts "transports" and "served" need NVSHMEM, nvcc, and NCCL 2.30.7 or newer.
 set -uo pipefail
 
-parts=(tests sanitizer accuracy model moe exchange long sampling structured deterministic http start)
-packages=(cuda models engine ep internal/bench)
+parts=(tests sanitizer accuracy model moe exchange long sampling structured deterministic http start transports served)
+packages=(cuda models engine ep ep/peer ep/internal/wire internal/bench)
 if (($# < 2)) || [[ $1 != build && $1 != run ]]; then
 	echo "usage: $0 build DIR | run DIR [${parts[*]}]" >&2
 	exit 2
@@ -33,7 +34,7 @@ url=http://127.0.0.1:$port
 
 shunt() { timeout 300 "$bin/shunt" "$@"; }
 bench() { echo "-- $*" && shunt bench model --load-format dummy "$@"; }
-run_tests() { (cd "$1" && "${@:3}" "$bin/${1##*/}.test" -test.timeout 5m -test.run "$2"); }
+run_tests() { (cd "$1" && "${@:3}" "$bin/${1##*/}.test" -test.timeout 20m -test.run "$2"); }
 
 part_tests() {
 	run_tests cuda 'Operations|Deterministic'
@@ -103,6 +104,32 @@ part_start() {
 		SHUNT_CACHE=$scratch/cache serve "$scratch/checkpoint"
 		stop
 	done
+}
+
+part_transports() {
+	run_tests ep/peer CUDAIPC
+	run_tests ep/internal/wire 'Conformance|KilledPeer|FailedCompletion'
+}
+
+# Serves a tiny model over each path between two processes on the card. All must give the bits of one rank.
+part_served() {
+	export NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 SHUNT_CLUSTER_TOKEN=$RANDOM$RANDOM-only-for-this-host
+	for n in 5 40 300 400; do # the long prompts take throughput mode
+		echo "{\"prompt\": [$(seq $n | awk -v n=$n '{ print $1 * n % 300 }' | paste -sd,)], \"max_tokens\": 8, \"seed\": 1, \"logprobs\": 3, \"ignore_eos\": true}"
+	done >"$scratch/in"
+	local nodes=(--nnodes 2 --master-addr 127.0.0.1 --master-port "$port")
+	answer() { shunt batch models/testdata/olmoe -i "$scratch/in" -o - --deterministic "$@" | grep -o '"choices".*"finish_reason"'; }
+	agrees() { answer --ep-size 2 "${@:2}" | cmp - "$scratch/want" && echo "$1: the same bits"; }
+	answer >"$scratch/want"
+	(($(grep -c top_logprobs "$scratch/want") == 4))
+	local failed=0
+	agrees "CUDA IPC" --ep-processes --ep-transport peer || failed=1
+	agrees "NVSHMEM, mapped" --ep-transport nvshmem || failed=1
+	agrees "NVSHMEM, puts" --ep-transport nvshmem --ep-domain-size 1 || failed=1
+	NCCL_MULTI_RANK_GPU_ENABLE=1 agrees "NCCL, windows" --ep-transport nccl || failed=1
+	NCCL_HOSTID=b answer --ep-size 2 --ep-transport nccl "${nodes[@]}" --node-rank 1 &
+	NCCL_HOSTID=a agrees "NCCL, network" --ep-transport nccl "${nodes[@]}" --node-rank 0 || failed=1
+	return $failed
 }
 
 shift 2

@@ -23,6 +23,7 @@ var firstWithGIN = dl.Version{2, 30, 7}
 // opaqueSize holds a struct whose layout only kernels/gin.cu knows.
 const opaqueSize = 4096
 
+// The kernels assert that their headers are of the library's version, and the cache keeps them under it.
 func ginSource(library dl.Copy) cuda.Source {
 	return cuda.Source{
 		Name: "gin", Files: []fs.FS{wire.Kernels, kernels}, Kernels: append([]string{"require"}, wire.PutKernels...),
@@ -40,8 +41,7 @@ func (g *gin) load(ctx context.Context, b *cuda.Backend, library dl.Copy) (err e
 	if library.Headers == "" {
 		return fmt.Errorf("no headers of NCCL %v lie beside %s; install its development package", library.Version, library.Path)
 	}
-	// The kernels assert that their headers are of this version, and the cache keeps them under it.
-	if err := hostGuard().checkKernel(library, library.Version); err != nil {
+	if err := hostGuard().checkAlone(library); err != nil {
 		return err
 	}
 	if g.module, err = b.Load(ctx, ginSource(library)); err != nil {

@@ -80,13 +80,3 @@ func otherCopies(mapped string) string {
 	}
 	return "This host also has " + strings.Join(others, " and ") + ".\n"
 }
-
-// checkKernel must pass before a GIN kernel is loaded, fresh or cached. headers is the version that it was compiled
-// against: NCCL's device structs change from one release to the next.
-func (g guard) checkKernel(c dl.Copy, headers dl.Version) error {
-	if headers != c.Version {
-		return g.unlessSuppressed(fmt.Errorf("a GIN kernel was compiled against the headers of NCCL %v, and %s is %v.\nInstall that library's own headers beside it",
-			headers, c.Path, c.Version))
-	}
-	return g.checkAlone(c)
-}

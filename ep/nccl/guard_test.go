@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shunt/shunt/internal/dl"
 	"github.com/shunt/shunt/internal/dl/dltest"
 )
 
@@ -74,14 +73,5 @@ func TestGuard(t *testing.T) {
 		if err != nil || !strings.Contains(string(output), c.says) || strings.Contains(string(output), "undefined symbol") {
 			t.Errorf("%s: got %v and\n%s\nwant %s", c.name, err, output, c.says)
 		}
-	}
-}
-
-func TestGuardOfKernels(t *testing.T) {
-	c := dl.Copy{Path: append(dl.Mapped(libraryFile), libraryName)[0], Version: dl.Version{2, 30, 7}}
-	dltest.Expect(t, guard{}.checkKernel(c, c.Version))
-	for _, headers := range []dl.Version{{2, 30, 6}, {2, 31, 0}} {
-		dltest.Expect(t, guard{}.checkKernel(c, headers), headers.String(), "is 2.30.7")
-		dltest.Expect(t, guard{suppressed: true}.checkKernel(c, headers))
 	}
 }

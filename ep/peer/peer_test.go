@@ -17,9 +17,7 @@ func TestSharedMemory(t *testing.T) {
 }
 
 func TestCUDAIPC(t *testing.T) {
-	ranktest.Conformance(t, ranktest.Options{Ranks: 4}, ranktest.Suite{
-		Backend: backendtest.GPU(t, cuda.Options{}), Open: peer.Open, Select: ranktest.Named("hidden 3584", "replicas", "FP8/"),
-	})
+	ranktest.Conformance(t, ranktest.Options{Ranks: 4}, ranktest.Suite{Backend: backendtest.GPU(t, cuda.Options{}), Open: peer.Open})
 }
 
 func TestAllRanksNameADisagreement(t *testing.T) {

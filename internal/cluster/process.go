@@ -40,7 +40,9 @@ func spawn(cmd *exec.Cmd, output func(line string)) (*process, error) {
 		return nil, errors.Join(err, ours.Close())
 	}
 	defer prints.Close()
-	cmd.Env = append(cmd.Environ(), fmt.Sprint(workerVariable, "=", workerSocket))
+	// A worker has one rank, so CUDA's usual number of hardware queues will do. More take longer to set up, and a card
+	// that many workers share runs out of them.
+	cmd.Env = append(cmd.Environ(), "CUDA_DEVICE_MAX_CONNECTIONS=8", fmt.Sprint(workerVariable, "=", workerSocket))
 	cmd.ExtraFiles, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = []*os.File{theirs}, prints, prints, dieWithParent()
 
 	p, started, drained := &process{newWire(ours), cmd, make(chan struct{})}, make(chan error), make(chan struct{})

@@ -76,8 +76,10 @@ var Load = sync.OnceValues(func() (Driver, error) {
 	}
 	// With fewer hardware queues than ranks on a card, a rank's signal can queue behind the kernel that waits for it.
 	const connections = "CUDA_DEVICE_MAX_CONNECTIONS"
-	if err := os.Setenv(connections, cmp.Or(os.Getenv(connections), "32")); err != nil {
-		return Driver{}, err
+	if os.Getenv(connections) == "" {
+		if err := os.Setenv(connections, "32"); err != nil {
+			return Driver{}, err
+		}
 	}
 	var none *Context
 	var version, devices int32

@@ -93,9 +93,7 @@ func TestKilledPeer(t *testing.T) {
 				newPair(t, p, g, timeout)
 				t.Fatal(g.Meet(t.Context(), nil)) // it waits here to be killed
 			}
-			options := p.options(t)
-			options.Ranks = 1
-			ranktest.Run(t, options, func(t *testing.T, _ ep.Group) {
+			ranktest.Run(t, p.options(t, 1), func(t *testing.T, _ ep.Group) {
 				theirIn, out, err := os.Pipe()
 				in, theirOut, other := os.Pipe()
 				peer := exec.CommandContext(t.Context(), os.Args[0], os.Args[1:]...)
@@ -121,7 +119,7 @@ func TestFailedCompletion(t *testing.T) {
 	for name, queue := range map[string]string{"awaiting": "256", "putting": "2"} {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv("NCCL_GIN_PROXY_QUEUE_SIZE", queue)
-			ranktest.Run(t, gin.options(t), func(t *testing.T, g ep.Group) {
+			ranktest.Run(t, gin.options(t, 2), func(t *testing.T, g ep.Group) {
 				p := newPair(t, gin, g, time.Minute)
 				if g.Rank == 0 {
 					t.Setenv("LOOPBACK_FAIL", "1")

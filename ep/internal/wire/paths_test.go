@@ -25,29 +25,30 @@ import (
 
 // path is one way for mail to go, arranged for processes that share a GPU.
 type path struct {
-	name          string
-	nvshmem, gin  bool
-	ranks, domain int      // domain is how many ranks pass for one host
-	wire          string   // the type of the link's
-	short         []string // the cases under -short
+	name         string
+	nvshmem, gin bool
+	domain       int    // how many ranks pass for one host
+	wire         string // the type of the link's
 }
 
+const oneHost = 64
+
 var paths = []path{
-	{name: "nccl-network", ranks: 4, domain: 1, wire: "*wire.Slabs", short: []string{"FP8/low", "FP8/throughput"}},
-	{name: "nccl-windows", ranks: 2, domain: 2, wire: "<nil>", short: []string{"3584/low", "3584/throughput"}},
-	{name: "nccl-mixed", ranks: 4, domain: 2, wire: "*wire.Slabs", short: []string{"FP8/throughput"}},
-	{name: "gin", gin: true, ranks: 2, domain: 1, wire: "wire.Puts", short: []string{"3584/low", "3584/throughput"}},
-	{name: "gin-mixed", gin: true, ranks: 4, domain: 2, wire: "wire.Puts", short: []string{"FP8/throughput"}},
-	{name: "nvshmem-peer", nvshmem: true, ranks: 2, domain: 2, wire: "<nil>", short: []string{"3584/"}},
-	{name: "nvshmem-puts", nvshmem: true, ranks: 2, domain: 1, wire: "wire.Puts", short: []string{"3584/"}},
-	{name: "nvshmem-mixed", nvshmem: true, ranks: 4, domain: 2, wire: "wire.Puts", short: []string{"FP8/"}},
+	{name: "nccl-network", domain: 1, wire: "*wire.Slabs"},
+	{name: "nccl-windows", domain: oneHost},
+	{name: "nccl-mixed", domain: 2, wire: "*wire.Slabs"},
+	{name: "gin", gin: true, domain: 1, wire: "wire.Puts"},
+	{name: "gin-mixed", gin: true, domain: 2, wire: "wire.Puts"},
+	{name: "nvshmem-peer", nvshmem: true, domain: oneHost},
+	{name: "nvshmem-puts", nvshmem: true, domain: 1, wire: "wire.Puts"},
+	{name: "nvshmem-mixed", nvshmem: true, domain: 2, wire: "wire.Puts"},
 }
 
 // options skips the test unless the host has a GPU and the path's library.
-func (p path) options(t *testing.T) ranktest.Options {
+func (p path) options(t *testing.T, ranks int) ranktest.Options {
 	t.Helper()
 	if ranktest.IsRank() {
-		return ranktest.Options{Ranks: p.ranks}
+		return ranktest.Options{Ranks: ranks}
 	}
 	load, least := nccl.Load, dl.Version{}
 	if p.nvshmem {
@@ -75,7 +76,7 @@ func (p path) options(t *testing.T) ranktest.Options {
 	if p.gin {
 		shared = append(shared, "NCCL_RMA_PLUGIN="+buildLoopback(t))
 	}
-	return ranktest.Options{Ranks: p.ranks, Env: func(rank int) []string { return append(slices.Clip(shared), p.hostID(rank)) }}
+	return ranktest.Options{Ranks: ranks, Env: func(rank int) []string { return append(slices.Clip(shared), p.hostID(rank)) }}
 }
 
 func (p path) hostID(rank int) string { return fmt.Sprint("NCCL_HOSTID=host", rank/p.domain) }
@@ -132,23 +133,20 @@ func openGPU(t *testing.T) ops.Backend {
 	return b
 }
 
+// TestConformance starts processes for each size of group, since NVSHMEM serves one group in a process's life.
 func TestConformance(t *testing.T) {
 	for _, p := range paths {
 		t.Run(p.name, func(t *testing.T) {
-			suite := ranktest.Suite{Open: p.open, Select: p.selects, Backend: func(t *testing.T) ops.Backend {
-				return backendtest.GPU(t, cuda.Options{})(t)
-			}}
-			if p.name == "nvshmem-peer" {
-				suite.Exchanges = -1 // the stress test divides the ranks
+			for _, ranks := range []int{2, 4, 3, 5, 6, 8} {
+				t.Run(fmt.Sprint("ranks=", ranks), func(t *testing.T) {
+					ranktest.Conformance(t, p.options(t, ranks), ranktest.Suite{
+						Open: p.open, Backend: func(t *testing.T) ops.Backend { return backendtest.GPU(t, cuda.Options{})(t) },
+						Select: func(c conformance.Case) bool { return c.Config.Placement.Ranks() == ranks },
+					})
+				})
 			}
-			ranktest.Conformance(t, p.options(t), suite)
 		})
 	}
-}
-
-// selects keeps to the cases that use every process, since NVSHMEM serves one group in each.
-func (p path) selects(c conformance.Case) bool {
-	return c.Config.Placement.Ranks() == p.ranks && (!testing.Short() || ranktest.Named(p.short...)(c))
 }
 
 func TestLoopbackPluginBuilds(t *testing.T) {
