@@ -120,7 +120,7 @@ type device struct {
 
 func (l *layout) devices(sites []site) []*device {
 	var devices []*device
-	byName := map[string]*device{}
+	byName, wire := map[string]*device{}, 0
 	for rank, s := range sites {
 		if s.host != "" {
 			s.Device += " of " + s.host
@@ -130,10 +130,18 @@ func (l *layout) devices(sites []site) []*device {
 			d = &device{Info: s.Info}
 			byName[s.Device], devices = d, append(devices, d)
 		}
+		if !s.Host && s.Domains != nil {
+			s.Domains = l.exchange.Domains // NVSHMEM maps no window beyond these, even where it could
+		}
 		var plan ops.Arena
-		newRank(&plan, l, l.planLink(&plan, rank, s.Domains))
+		if r := newRank(&plan, l, l.planLink(&plan, rank, s.Domains)); r.exchange != nil && !s.Host {
+			wire = max(wire, r.exchange.WireSize())
+		}
 		d.ranks = append(d.ranks, rank)
 		d.fixed += plan.Size
+	}
+	for _, d := range devices {
+		d.fixed += int64(len(d.ranks) * wire) // symmetric memory has one size on all ranks
 	}
 	return devices
 }

@@ -16,12 +16,8 @@ var Kernels embed.FS
 // The tensors have shapes but no memory.
 func Survey(c ep.Config, rank int, mapped Domain) ([]ep.Mail, error) {
 	var mails survey
-	link := ep.Link{Config: c, Rank: rank, Windows: make([]ops.Tensor, c.Placement.Ranks()), Wire: &mails}
-	for i := range mapped.Size {
-		link.Windows[mapped.First+i] = Memory(0, c.WindowSize())
-	}
 	var a ops.Arena
-	x := ep.NewExchange(&a, link)
+	x := ep.NewExchange(&a, surveyLink(c, rank, mapped, &mails))
 	for buffer, rows := range []int{c.LowLatencyRows, c.LowLatencyRows, c.RoundRows} {
 		if rows == 0 {
 			continue
@@ -43,6 +39,14 @@ func Survey(c ep.Config, rank int, mapped Domain) ([]ep.Mail, error) {
 		handles[0].ReceiveCombine(ep.Sum{})
 	}
 	return mails, a.Err
+}
+
+func surveyLink(c ep.Config, rank int, mapped Domain, mails *survey) ep.Link {
+	link := ep.Link{Config: c, Rank: rank, Windows: make([]ops.Tensor, c.Placement.Ranks()), Wire: mails}
+	for i := range mapped.Size {
+		link.Windows[mapped.First+i] = Memory(0, c.WindowSize())
+	}
+	return link
 }
 
 type survey []ep.Mail

@@ -44,13 +44,18 @@ func NewSlabs(ctx context.Context, b *cuda.Backend, c ep.Config, mails []ep.Mail
 }
 
 func (s *Slabs) allocate(b ops.Backend, mails []ep.Mail) error {
-	var out, in int
-	for _, m := range mails {
-		out, in = max(out, len(m.Parcels)*slabSize(m)), max(in, len(m.From)*slabSize(m))
-	}
+	out, in := slabRoom(mails)
 	a := ops.Arena{Backend: b}
 	s.out, s.in = a.New(ops.U8, out), a.New(ops.U8, in)
 	return a.Err
+}
+
+// slabRoom returns the most bytes that a mail sends, and the most that one receives.
+func slabRoom(mails []ep.Mail) (out, in int) {
+	for _, m := range mails {
+		out, in = max(out, len(m.Parcels)*slabSize(m)), max(in, len(m.From)*slabSize(m))
+	}
+	return out, in
 }
 
 // A slab is a header, a mask of the picked parts for each piece and row, and then the pieces.

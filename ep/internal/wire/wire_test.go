@@ -26,6 +26,28 @@ func TestSlabKernelsCompile(t *testing.T) {
 	})
 }
 
+func TestWireSizeBoundsBothWires(t *testing.T) {
+	for _, c := range conformance.Cases() {
+		ranks := c.Config.Placement.Ranks()
+		for _, size := range []int{1, 2, 3} {
+			config := c.Config
+			config.Domains = ep.DomainsOf(size, ranks)
+			for rank := range ranks {
+				d := End{}.DomainOf(config.Domains, rank)
+				mails, err := Survey(config, rank, d)
+				if err != nil {
+					t.Fatal(err)
+				}
+				bound := ep.NewExchange(&ops.Arena{}, surveyLink(config, rank, d, &survey{})).WireSize()
+				out, in := slabRoom(mails)
+				if need := max(out+in, NewOutbox(config, mails).End-config.WindowSize()); need > bound || bound > 2*need+ranks<<13 {
+					t.Errorf("%s in domains of %d: rank %d needs %d bytes, and the bound is %d", c.Name, size, rank, need, bound)
+				}
+			}
+		}
+	}
+}
+
 func TestWatch(t *testing.T) {
 	const ms = time.Millisecond
 	w, start := watch{timeout: time.Second}, time.Now()
