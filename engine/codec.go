@@ -20,6 +20,7 @@ const (
 	tagAssignment
 	tagReady
 	tagFailure
+	tagFinish
 )
 
 var errMalformed = errors.New("a malformed message came")
@@ -44,6 +45,8 @@ func encode(message any) ([]byte, error) {
 		c.json(tagReady, m)
 	case failure:
 		c.json(tagFailure, m)
+	case finish:
+		c.json(tagFinish, m)
 	}
 	return c.data, c.err
 }
@@ -67,6 +70,8 @@ func decode(data []byte) (any, error) {
 		return fromJSON[ready](fields)
 	case tagFailure:
 		return fromJSON[failure](fields)
+	case tagFinish:
+		return fromJSON[finish](fields)
 	}
 	return nil, errMalformed
 }

@@ -71,6 +71,9 @@ type assignment struct {
 
 type ready struct{}
 
+// finish follows the last step of an engine that ends in order. A worker sends it back when it has no work left.
+type finish struct{}
+
 // failure is a worker's error. It may come at any time.
 type failure struct {
 	Text string

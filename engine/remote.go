@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/shunt/shunt/models"
 	"github.com/shunt/shunt/ops"
@@ -30,18 +31,26 @@ type Worker interface {
 type remote struct {
 	mailbox
 	Worker
+	group    []*remote
 	replies  chan any // while the engine starts
 	aborted  chan struct{}
+	orderly  bool          // it was aborted without a failure
+	finished chan struct{} // closed when its last step has ended, or never will
 	done     sync.WaitGroup
 	closeErr error
 }
 
 func newRemote(w Worker) *remote {
-	return &remote{mailbox: newMailbox(), Worker: w, replies: make(chan any, 1), aborted: make(chan struct{})}
+	return &remote{mailbox: newMailbox(), Worker: w, replies: make(chan any, 1), aborted: make(chan struct{}), finished: make(chan struct{})}
 }
 
-func (r *remote) start(index int, fail func(error)) {
-	report := func(err error) { fail(fmt.Errorf("rank %d on %s: %w", index, r.Host(), err)) }
+func (r *remote) start(index int, group []*remote, fail func(error)) {
+	r.group = group
+	finished := sync.OnceFunc(func() { close(r.finished) })
+	report := func(err error) {
+		fail(fmt.Errorf("rank %d on %s: %w", index, r.Host(), err))
+		finished()
+	}
 	r.done.Go(func() {
 		var err error
 		for message := range r.inbox {
@@ -65,6 +74,8 @@ func (r *remote) start(index int, fail func(error)) {
 			switch m := message.(type) {
 			case failure:
 				report(m)
+			case finish:
+				finished()
 			case result:
 				put(r.results, m, r.aborted)
 			default:
@@ -97,20 +108,46 @@ func receive(c Conn) (any, error) {
 	return decode(data)
 }
 
+// finishPatience is how long a step that nobody awaits may hold up an orderly end.
+const finishPatience = 2 * time.Second
+
+// abort lets all ranks finish their last step, unless the engine has failed. A transport that closes drops the mail
+// which is on its way, and a peer would wait for that inside a library.
 func (r *remote) abort(cause error) {
-	if cause == ErrClosed { //nolint:errorlint // a failure wraps it
-		cause = nil
-	}
+	r.orderly = cause == ErrClosed //nolint:errorlint // a failure wraps it
 	close(r.aborted)
-	r.done.Go(func() { r.closeErr = r.Close(cause) })
+	r.done.Go(func() {
+		if r.orderly {
+			cause = nil
+			awaitFinish(r.group)
+		}
+		r.closeErr = r.Close(cause)
+	})
 }
 
+func awaitFinish(group []*remote) {
+	deadline := time.After(finishPatience)
+	for _, r := range group {
+		select {
+		case <-r.finished:
+		case <-deadline:
+			return
+		}
+	}
+}
+
+// stop leaves the waiting to free, since a worker frees its own memory.
 func (r *remote) stop() {
+	if r.orderly {
+		r.post(finish{})
+	}
 	close(r.inbox)
-	r.done.Wait()
 }
 
-func (r *remote) free() error { return r.closeErr }
+func (r *remote) free() error {
+	r.done.Wait()
+	return r.closeErr
+}
 
 func (f failure) Error() string { return f.Text }
 

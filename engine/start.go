@@ -22,7 +22,7 @@ func Start(ctx context.Context, c Config) (*Engine, error) {
 		e.workers = append(e.workers, remotes[i])
 	}
 	for i, r := range remotes {
-		r.start(i, e.fail)
+		r.start(i, remotes, e.fail)
 	}
 	l, err := e.load(ctx, &c, remotes)
 	if err != nil {

@@ -115,12 +115,20 @@ func (c WorkConfig) serve(r *rank, report func(error)) error {
 		}
 	})
 	message, err := receive(c.Leader)
-	for ; err == nil; message, err = receive(c.Leader) {
+	for ; err == nil && message != (finish{}); message, err = receive(c.Leader) {
 		w.inbox <- message
 	}
-	w.abort(err)
+	if err != nil {
+		w.abort(err)
+	}
 	w.stop()
 	close(w.results)
 	replies.Wait()
+	if err == nil {
+		_ = send(c.Leader, finish{}) // receiving finds out why not
+	}
+	for err == nil {
+		_, err = receive(c.Leader) // the leader ends when all ranks have finished
+	}
 	return err
 }

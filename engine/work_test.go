@@ -117,6 +117,17 @@ type meddler struct {
 	meddle func(ep.Mail)
 }
 
+// closing is a transport that tells when it is closed.
+type closing struct {
+	ep.Transport
+	closed *atomic.Bool
+}
+
+func (c closing) Close() error {
+	c.closed.Store(true)
+	return c.Transport.Close()
+}
+
 func (m *meddler) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
 	link, err := m.Transport.Connect(ctx, c)
 	m.wire, link.Wire = link.Wire, m
@@ -169,5 +180,30 @@ func TestWorkerFailureIsNamed(t *testing.T) {
 			!echo && !strings.Contains(err.Error(), cause.Error()) {
 			t.Errorf("%v ended the request with %v", cause, err)
 		}
+	}
+}
+
+func TestNoWorkerClosesBeforeAllHaveFinished(t *testing.T) {
+	var armed, closed atomic.Bool
+	held := make(chan struct{})
+	slow := meddling(func(ops.Backend, ep.Mail) {
+		if armed.Swap(false) {
+			close(held)
+			time.Sleep(100 * time.Millisecond) // time for rank 0 to close, if it would
+		}
+		if closed.Load() {
+			t.Error("a rank has closed its transport, and another still sends mail")
+		}
+	})
+	all, _ := workers(t, 2, func(ctx context.Context, b ops.Backend, g ep.Group) (ep.Transport, error) {
+		transport, err := slow(ctx, b, g)
+		return closing{transport, &closed}, err
+	})
+	e := start(t, nil, 0, engine.Config{Workers: all})
+	armed.Store(true)
+	submit(t.Context(), t, e, long)
+	<-held
+	if err := e.Close(); err != nil || !closed.Load() {
+		t.Errorf("closing gave %v, and the transports are closed: %v", err, closed.Load())
 	}
 }
