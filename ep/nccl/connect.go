@@ -39,7 +39,7 @@ func (k *connection) connect(ctx context.Context) error {
 		if err == nil {
 			return k.connectGIN(ctx, g)
 		}
-		k.Log.WarnContext(ctx, "NCCL offers GIN, but mail goes by send and receive, which is slower", "reason", err)
+		k.Announcer().WarnContext(ctx, "NCCL offers GIN, but mail goes by send and receive, which is slower", "reason", err)
 	}
 	if _, err := k.makeWindows(ctx, k.Config.WindowSize(), 0); err != nil || len(k.domains) == 1 {
 		return err

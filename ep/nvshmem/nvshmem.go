@@ -136,7 +136,7 @@ func (t *transport) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
 		puts.Module = t.module
 		link.Wire, between, t.stopWatching = puts, "puts and signals", wire.Watch(t.Backend, puts.Pulse, c.Timeout, nil, nil)
 	}
-	t.Log.InfoContext(ctx, "NVSHMEM is connected", "version", t.library.Version, "hosts", t.hosts, "between", between)
+	t.Announcer().InfoContext(ctx, "NVSHMEM is connected", "version", t.library.Version, "hosts", t.hosts, "between", between)
 	return link, nil
 }
 

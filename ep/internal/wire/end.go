@@ -40,6 +40,14 @@ func NewEnd(ctx context.Context, b ops.Backend, g ep.Group) (End, error) {
 	})
 }
 
+// Announcer returns the log of what all ranks find alike. Only the first writes to it.
+func (e End) Announcer() *slog.Logger {
+	if e.Rank > 0 {
+		return slog.New(slog.DiscardHandler)
+	}
+	return e.Log
+}
+
 // stepLimit ends a step in which a library waits for a peer that has given up.
 const stepLimit = 3 * time.Minute
 
