@@ -120,8 +120,7 @@ func libraryObstacle(hosts []Host, transport string) error {
 			return fmt.Errorf("%s has %s %s, and %s has %s.\nInstall one version on every node", first.Name, name, ours, h.Name, theirs)
 		}
 	}
-	oneDomain := len(hosts) == 1 || first.Fabric != "" && !slices.ContainsFunc(hosts, func(h Host) bool { return h.Fabric != first.Fabric })
-	if transport == "nvshmem" && !oneDomain {
+	if transport == "nvshmem" && len(hosts) > 1 { // its domains are hosts, even where NVLink joins them
 		for _, h := range hosts {
 			if err := h.IBGDA.Check(); err != nil {
 				return on(hosts, h, err)

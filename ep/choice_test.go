@@ -60,7 +60,7 @@ func TestChoose(t *testing.T) {
 			"the driver lacks PeerMappingOverride=1, and GDRCopy lacks a usable /dev/gdrdrv", "NVreg_EnableStreamMemOPs=1", "install GDRCopy",
 		}},
 		{"no NIC", two(12, func(h *Host) { h.NICs, h.IBGDA.NIC = nil, false }), Job{}, "nccl", []string{"mlx5", "on b: no RDMA port"}},
-		{"NVLink between nodes", []Host{h100s("a", 12, fabric), h100s("b", 12, fabric)}, Job{}, "nvshmem nccl", nil},
+		{"NVLink between nodes", []Host{h100s("a", 12, fabric), h100s("b", 12, fabric)}, Job{}, "nccl", []string{"on a: IBGDA"}},
 		{"mixed majors", []Host{h100s("a", 13), h100s("b", 12)}, Job{}, "nvshmem nccl", []string{"on b: kernels are compiled by CUDA 12"}},
 		{"mixed NCCLs", two(13, func(h *Host) { h.NCCL.Version = "2.31.0" }), Job{}, "nvshmem", []string{"a has NCCL 2.30.7, and b has 2.31.0"}},
 		{"nothing left", two(13, oldNCCL, noIBGDA), Job{}, "", []string{"nccl cannot be used: on b", "nvshmem cannot be used: on b"}},
