@@ -56,7 +56,8 @@ func (c *benchEPCmd) AfterApply(line *kong.Context) error {
 	return c.divert(line, c.work, c.node)
 }
 
-func (c *benchEPCmd) config(ranks, tokens int) (config ep.Config, err error) {
+// config has room for each of some sizes.
+func (c *benchEPCmd) config(ranks int, sizes ...int) (config ep.Config, err error) {
 	config = ep.Config{
 		Hidden: c.Hidden, TopK: c.TopK, Domains: ep.DomainsOf(int(c.EPDomainSize), ranks),
 		Exact: c.Devices.Deterministic, Fetch: !c.Indexed, Multiprocessors: c.Multiprocessors, Timeout: c.EPTimeout,
@@ -64,10 +65,12 @@ func (c *benchEPCmd) config(ranks, tokens int) (config ep.Config, err error) {
 	if c.FP8 {
 		config.Precision = ep.FP8
 	}
-	if tokens <= c.LowLatencyRows {
-		config.LowLatencyRows = tokens
-	} else {
-		config.RoundRows = min(tokens, c.RoundRows)
+	for _, tokens := range sizes {
+		if tokens <= c.LowLatencyRows {
+			config.LowLatencyRows = max(config.LowLatencyRows, tokens)
+		} else {
+			config.RoundRows = max(config.RoundRows, min(tokens, c.RoundRows))
+		}
 	}
 	config.Placement, err = ep.Spread(c.Experts, ranks)
 	return config, err
@@ -141,23 +144,42 @@ func (c *benchEPCmd) lead(ctx context.Context, env *environment) (report bench.E
 	return reports[0], nil
 }
 
+// connect has a worker use a link that lasts for the call.
+func (w *worker) connect(ctx context.Context, config ep.Config, use func(ops.Backend, ep.Link) error) error {
+	return w.withTransport(ctx, func(b ops.Backend, t ep.Transport) error {
+		if t == nil {
+			return errors.New("one rank needs no transport; raise --ep-size")
+		}
+		config := config
+		config.Domains = ep.Refine(config.Domains, t.Domains())
+		link, err := t.Connect(ctx, config)
+		if err != nil {
+			return fmt.Errorf("%w: %w", engine.ErrTransport, err)
+		}
+		return use(b, link)
+	})
+}
+
 func (c *benchEPCmd) work(ctx context.Context, w *worker) error {
+	// A link that holds every size comes first. It settles the transport, so that a report never mixes two, and NVSHMEM
+	// takes the size of its heap and queues from a process's first link.
+	if len(c.Tokens) > 1 {
+		config, err := c.config(w.Ranks, c.Tokens...)
+		if err == nil {
+			err = w.connect(ctx, config, func(ops.Backend, ep.Link) error { return nil })
+		}
+		if err != nil {
+			return err
+		}
+		w.options = w.options[:1]
+	}
 	var report bench.EPReport
 	for _, tokens := range c.Tokens {
 		config, err := c.config(w.Ranks, tokens)
 		if err != nil {
 			return err
 		}
-		if err := w.withTransport(ctx, func(b ops.Backend, t ep.Transport) error {
-			if t == nil {
-				return errors.New("one rank needs no transport; raise --ep-size")
-			}
-			config := config
-			config.Domains = ep.Refine(config.Domains, t.Domains())
-			link, err := t.Connect(ctx, config)
-			if err != nil {
-				return fmt.Errorf("%w: %w", engine.ErrTransport, err)
-			}
+		if err := w.connect(ctx, config, func(b ops.Backend, link ep.Link) error {
 			return measureInLockstep(ctx, b, link, w.group, tokens, &report)
 		}); err != nil {
 			return err
