@@ -16,6 +16,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/shunt/shunt/cuda"
 	"github.com/shunt/shunt/internal/cluster"
 )
 
@@ -84,7 +85,24 @@ func (f *rankFlags) useProcesses() bool {
 		return false
 	}
 	slots, _ := f.Devices.dealGPUs(int(f.EPSize)) // opening them says why not
-	return len(slots) > 1 && slots[0] != slots[1]
+	if len(slots) < 2 || slots[0] == slots[1] {
+		return false
+	}
+	// Ranks in this process give way to the CPU if a card does not open. NVML tells that without a CUDA context.
+	inventory, _ := cuda.TakeInventory() // without one, the workers say what is wrong
+	return !needsOldGPU(slots, inventory.GPUs)
+}
+
+// needsOldGPU reports whether some slots take more cards than a host has that are new enough. It only counts, since
+// CUDA and NVML may number cards differently.
+func needsOldGPU(slots []slot, gpus []cuda.GPU) bool {
+	const leastCapability = 80
+	cards := map[int]bool{}
+	for _, s := range slots {
+		cards[s.Card] = true
+	}
+	usable := slices.DeleteFunc(slices.Clone(gpus), func(gpu cuda.GPU) bool { return 0 < gpu.Capability && gpu.Capability < leastCapability })
+	return len(usable) < min(len(cards), len(gpus))
 }
 
 // node is this host's part of a cluster.

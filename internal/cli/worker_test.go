@@ -2,9 +2,11 @@ package cli
 
 import (
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/shunt/shunt/cuda"
 	"github.com/shunt/shunt/engine"
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/internal/cluster"
@@ -32,4 +34,32 @@ func TestFailedTransportsGiveWay(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestNeedsOldGPU(t *testing.T) {
+	v100, h100, slots := cuda.GPU{Capability: 70}, cuda.GPU{Capability: 90}, []slot{{Card: 0}, {Card: 1}, {Card: 0}}
+	for want, hosts := range map[bool][][]cuda.GPU{
+		true:  {{v100, v100}, {h100, v100}},
+		false: {nil, {h100, h100}, {v100, h100, h100}, {{}, {}}},
+	} {
+		for _, gpus := range hosts {
+			if got := needsOldGPU(slots, gpus); got != want {
+				t.Errorf("two cards of %+v gave %v", gpus, got)
+			}
+		}
+	}
+}
+
+func TestWorkersDoNotGetTheToken(t *testing.T) {
+	const secret = "the secret of this test"
+	t.Setenv(cluster.TokenVariable, secret)
+	f := rankFlags{Devices: deviceFlags{Device: deviceChoice{kind: "cpu"}}}
+	n, err := f.newNode("", nil, slog.Default())
+	if err != nil {
+		t.Fatal(err)
+	}
+	cmd := n.Command(0)
+	if given := strings.Join(slices.Concat(cmd.Args, cmd.Environ()), " "); n.Token != secret || strings.Contains(given, secret) {
+		t.Errorf("the node has the token %q, and a worker gets it: %v", n.Token, strings.Contains(given, secret))
+	}
 }
