@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ep/peer"
 	"github.com/shunt/shunt/internal/backendtest"
 	"github.com/shunt/shunt/ops"
 )
@@ -98,13 +100,30 @@ func TestFailedRankEndsEveryRequestWithItsCause(t *testing.T) {
 func TestStalledRankIsNamed(t *testing.T) {
 	release := make(chan struct{})
 	defer close(release)
+	var serving atomic.Bool
 	e := start(t, lastIsFaulty(2, faulty{beforeRun: func() error {
-		<-release
+		if serving.Load() {
+			<-release
+		}
 		return nil
-	}}), 2, engine.Config{Timeout: 20 * time.Millisecond})
+	}}), 2, engine.Config{Timeout: time.Second})
+	serving.Store(true)
 	_, err := join(submit(t.Context(), t, e, long))
 	if wait, ok := errors.AsType[*ops.ExchangeError](err); !ok || wait.Peer != 1 || !errors.Is(err, ops.ErrTimeout) {
 		t.Errorf("the request ended with %v", err)
+	}
+}
+
+func TestStartTriesTheExchange(t *testing.T) {
+	config := configure(t, backendtest.CPU, 2, engine.Config{Timeout: 50 * time.Millisecond})
+	config.Transport = func(members []ep.Member) ([]ep.Link, error) {
+		links, err := peer.Connect(members)
+		strays, strayErr := peer.Connect(members)
+		links[1].Windows = strays[1].Windows
+		return links, errors.Join(err, strayErr)
+	}
+	if _, err := engine.Start(t.Context(), config); !errors.Is(err, engine.ErrTransport) {
+		t.Errorf("ranks that write past each other start with %v", err)
 	}
 }
 

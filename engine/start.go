@@ -100,10 +100,15 @@ func loadRanks(ctx context.Context, c *Config, l *layout, checkpoint *weights.Ch
 	}
 	ranks := make([]*rank, len(c.Backends))
 	tasks, ctx := errgroup.WithContext(ctx)
-	for i, b := range c.Backends {
+	for i, group := range inProcess(len(ranks)) {
 		tasks.Go(func() error {
-			arena := &ops.Arena{Backend: b}
+			arena := &ops.Arena{Backend: c.Backends[i]}
 			ranks[i] = newRank(arena, l, links[i])
+			if arena.Err == nil && l.exchanges() {
+				if err := ranks[i].exchange.Check(ctx, c.Backends[i], group); err != nil {
+					return fmt.Errorf("%w: %w", ErrTransport, err)
+				}
+			}
 			if arena.Err == nil {
 				arena.Err = ranks[i].prepare(ctx, checkpoint)
 			}
@@ -114,6 +119,32 @@ func loadRanks(ctx context.Context, c *Config, l *layout, checkpoint *weights.Ch
 		})
 	}
 	return ranks, tasks.Wait()
+}
+
+// inProcess returns each rank's place in a group of goroutines.
+func inProcess(ranks int) []ep.Group {
+	mail := make([]chan []byte, ranks*ranks) // by sender, then receiver
+	for i := range mail {
+		mail[i] = make(chan []byte, 2) // no rank gets more than one gather ahead
+	}
+	groups := make([]ep.Group, ranks)
+	for rank := range groups {
+		groups[rank] = ep.Group{Rank: rank, Ranks: ranks, Gather: func(ctx context.Context, mine []byte) ([][]byte, error) {
+			for _, to := range mail[rank*ranks:][:ranks] {
+				to <- mine
+			}
+			all := make([][]byte, ranks)
+			for from := range all {
+				select {
+				case all[from] = <-mail[from*ranks+rank]:
+				case <-ctx.Done():
+					return nil, context.Cause(ctx)
+				}
+			}
+			return all, nil
+		}}
+	}
+	return groups
 }
 
 func closeAll(backends []ops.Backend) error {

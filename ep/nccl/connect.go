@@ -35,7 +35,8 @@ func (k *connection) connect(ctx context.Context) error {
 	}
 	if len(k.domains) > 1 && k.hasGIN {
 		var g gin
-		err := k.Step(ctx, "compiling GIN's kernels", func(ctx context.Context) error { return g.load(ctx, k.Backend, k.library) })
+		// Compiling waits for no peer, so it does without the step's deadline.
+		err := k.Step(ctx, "compiling GIN's kernels", func(context.Context) error { return g.load(ctx, k.Backend, k.library) })
 		if err == nil {
 			return k.connectGIN(ctx, g)
 		}

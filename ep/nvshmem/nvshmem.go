@@ -109,7 +109,8 @@ func (t *transport) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
 		return ep.Link{}, err
 	}
 	domain, puts := t.DomainOf(c.Domains, t.Rank), wire.Puts{Config: c}
-	sizes, err := wire.Share(ctx, t.End, "preparing the wire", func(ctx context.Context) (int, error) {
+	// Compiling waits for no peer, so it does without the step's deadline.
+	sizes, err := wire.Share(ctx, t.End, "preparing the wire", func(context.Context) (int, error) {
 		err := t.prepare(ctx, &puts, domain)
 		return puts.Outbox.End, err
 	})
