@@ -41,6 +41,7 @@ func TestRanksThatDisagreeAreRefused(t *testing.T) {
 func TestBadSettingsAreRefused(t *testing.T) {
 	for want, change := range map[string]func(*ep.Config){
 		"multiple of 8": func(c *ep.Config) { c.Hidden = 60 },
+		"up to 262144":  func(c *ep.Config) { c.Hidden = 1 << 62 },
 		"top-k is 33":   func(c *ep.Config) { c.TopK = 33 },
 		"0 and 0 rows":  func(c *ep.Config) { c.LowLatencyRows = 0 },
 		"[2 1]":         func(c *ep.Config) { c.Domains = []int{2, 1} },
@@ -56,6 +57,8 @@ func TestBadSettingsAreRefused(t *testing.T) {
 		_, err := ep.NewPlacement(2, held)
 		wantError(t, err, want)
 	}
+	_, err := ep.Spread(1<<40, 2)
+	wantError(t, err, "at most 8192")
 }
 
 func TestSpreadGivesTheFirstRanksMore(t *testing.T) {

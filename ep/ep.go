@@ -74,10 +74,11 @@ func (p Precision) String() string {
 	return [...]string{"BF16", "FP8", "FP8 with powers of two", "unknown"}[min(p, 3)]
 }
 
-// The largest group, and the most received choices that an int32 can index with room to spare.
 const (
 	maxRanks   = 512
-	maxChoices = 1 << 28
+	maxExperts = 1 << 13 // a GPU counts a rank's in shared memory
+	maxHidden  = 1 << 18
+	maxChoices = 1 << 28 // received ones, which an int32 indexes with room to spare
 )
 
 // Check returns an error that names the first setting out of range.
@@ -89,8 +90,8 @@ func (c Config) Check() error {
 	switch rows := max(c.LowLatencyRows, c.RoundRows); {
 	case ranks < 1 || ranks > maxRanks:
 		return fmt.Errorf("the placement has %d ranks, and must have from 1 to %d", ranks, maxRanks)
-	case c.Hidden < 8 || c.Hidden%8 != 0:
-		return fmt.Errorf("the hidden size is %d, and must be a positive multiple of 8", c.Hidden)
+	case c.Hidden < 8 || c.Hidden > maxHidden || c.Hidden%8 != 0:
+		return fmt.Errorf("the hidden size is %d, and must be a positive multiple of 8, up to %d", c.Hidden, maxHidden)
 	case c.TopK < 1 || c.TopK > ops.MaxTopK:
 		return fmt.Errorf("top-k is %d, and must be from 1 to %d", c.TopK, ops.MaxTopK)
 	case c.Precision > FP8PowerOfTwo:

@@ -16,9 +16,19 @@ type Placement struct {
 
 type slot struct{ rank, index int }
 
+func checkExperts(n int) error {
+	if n > maxExperts {
+		return fmt.Errorf("there are %d experts, and a group holds at most %d", n, maxExperts)
+	}
+	return nil
+}
+
 // NewPlacement takes each rank's experts, by slot. Every expert must be somewhere, and no rank may have one twice or
 // have none.
 func NewPlacement(experts int, held [][]int) (Placement, error) {
+	if err := checkExperts(experts); err != nil {
+		return Placement{}, err
+	}
 	p := Placement{copies: make([][]slot, max(experts, 0))}
 	for rank, list := range held {
 		if len(list) == 0 {
@@ -43,6 +53,9 @@ func NewPlacement(experts int, held [][]int) (Placement, error) {
 func Spread(experts, ranks int) (Placement, error) {
 	if ranks < 1 || ranks > experts {
 		return Placement{}, fmt.Errorf("cannot spread %d experts over %d ranks: each rank needs at least one", experts, ranks)
+	}
+	if err := checkExperts(experts); err != nil {
+		return Placement{}, err
 	}
 	held, next := make([][]int, ranks), 0
 	for rank := range held {
