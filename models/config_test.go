@@ -49,6 +49,15 @@ func TestConfigsAreRefusedByName(t *testing.T) {
 	}
 }
 
+func TestYaRNLengthensTheContext(t *testing.T) {
+	for factor, want := range map[float64]int{2: 512, 16: 2048} {
+		yarn := map[string]any{"rope_type": "yarn", "factor": factor, "original_max_position_embeddings": 128}
+		if got := must(Open(edited(t, "qwen3_moe", map[string]any{"rope_scaling": yarn}))).MaxPositions; got != want {
+			t.Errorf("a factor of %g gives a context of %d, want %d", factor, got, want)
+		}
+	}
+}
+
 func TestCheckNamesTheTensor(t *testing.T) {
 	checkpoint := must(weights.Open("testdata/qwen3_moe"))
 	defer checkpoint.Close()

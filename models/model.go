@@ -87,6 +87,8 @@ func describe(c *config) (*Model, error) {
 	if m.rotary, err = newRotary(c, m.HeadDim); err != nil {
 		return nil, err
 	}
+	// Qwen's way to a longer context is to add YaRN, and leave max_position_embeddings as it is.
+	m.MaxPositions = max(m.MaxPositions, m.rotary.reach)
 
 	root := scope{model: m}
 	m.embedding = root.matrix(m.Hidden, part{"model.embed_tokens.weight", m.Vocab})

@@ -33,11 +33,13 @@ type ropeSettings struct {
 type rotary struct {
 	frequencies []float32
 	amplitude   float64
+	reach       int // the context that YaRN stretches the trained one to, or 0
 }
 
 func newRotary(c *config, headDim int) (rotary, error) {
 	s := *cmp.Or(c.RopeScaling, c.RopeParameters, &ropeSettings{})
 	s.Theta = cmp.Or(s.Theta, c.RopeTheta, cmp.Or(c.RopeParameters, &s).Theta)
+	stretched := min(s.TrainedPositions*s.Factor, maxPositions)
 	s.TrainedPositions = cmp.Or(s.TrainedPositions, float64(c.MaxPositions))
 	kind := cmp.Or(s.Type, s.OldType, "default")
 	switch partial := cmp.Or(s.PartialRotaryFactor, c.PartialRotaryFactor, 1); {
@@ -65,6 +67,7 @@ func newRotary(c *config, headDim int) (rotary, error) {
 		}
 	case "yarn":
 		low, high := s.yarnRange(headDim)
+		r.reach = int(max(stretched, 0))
 		r.amplitude, slowed = s.yarnAmplitude(), func(pair int, _ float64) float64 { return ramp(float64(pair), low, high) }
 	default:
 		return rotary{}, fmt.Errorf("the rope type is %q, and shunt implements default, linear, llama3 and yarn", kind)
