@@ -44,6 +44,10 @@ func TestModel(t *testing.T) {
 	cases.Decode = []int{1000}
 	_, err = Model(t.Context(), tinyEngine(), cases, slowCard)
 	expectError(t, err, "--max-num-seqs")
+
+	cases.Prefill = []int{1 << 40}
+	_, err = Model(t.Context(), tinyEngine(), cases, slowCard)
+	expectError(t, err, "--prefill")
 }
 
 func TestMoE(t *testing.T) {
@@ -62,6 +66,9 @@ func TestMoE(t *testing.T) {
 		t.Errorf("got %+v", r)
 	}
 	expectTable(t, r, "11.0 of 11.0")
+
+	_, err = MoE(t.Context(), backend, model.Shape, []int{1 << 62}, 2, slowCard)
+	expectError(t, err, "--tokens at most")
 }
 
 func TestOffline(t *testing.T) {

@@ -68,6 +68,9 @@ func Model(ctx context.Context, config engine.Config, cases ModelCases, given Ce
 	if cases.PromptLen < 1 || cases.OutputLen < 1 || cases.Repeat < 1 {
 		return report, errors.New("--prompt-len, --output-len and --repeat must be at least 1")
 	}
+	if longest, most := slices.Max(append([]int{cases.PromptLen}, cases.Prefill...)), b.engine.Limits().MaxModelLen; longest >= most {
+		return report, fmt.Errorf("a prompt of %d tokens leaves no room in a context of %d: lower --prefill or --prompt-len", longest, most)
+	}
 
 	if _, err := b.prefill(ctx, min(cases.PromptLen, 64)); err != nil { // warms up
 		return report, err
@@ -80,11 +83,13 @@ func Model(ctx context.Context, config engine.Config, cases ModelCases, given Ce
 			if size <= 0 {
 				continue
 			}
-			runs := make([]ModelResult, cases.Repeat)
-			for i := range runs {
-				if runs[i], err = phase.run(ctx, size); err != nil {
+			var runs []ModelResult
+			for range cases.Repeat {
+				run, err := phase.run(ctx, size)
+				if err != nil {
 					return report, err
 				}
+				runs = append(runs, run)
 			}
 			slices.SortFunc(runs, func(a, b ModelResult) int { return cmp.Compare(a.TokensPerSecond, b.TokensPerSecond) })
 			report.Results = append(report.Results, runs[(len(runs)-1)/2])
@@ -170,7 +175,7 @@ func (b *modelBench) prefill(ctx context.Context, length int) (ModelResult, erro
 // so all are given that many more tokens, as a first run finds it.
 func (b *modelBench) decode(ctx context.Context, sequences int) (ModelResult, error) {
 	if most := b.engine.Limits().MaxNumSeqs; sequences > most {
-		return ModelResult{}, fmt.Errorf("decoding %d sequences needs a --max-num-seqs above %d", sequences, most)
+		return ModelResult{}, fmt.Errorf("%d sequences cannot decode where %d run at once: raise --max-num-seqs or --max-num-batched-tokens", sequences, most)
 	}
 	for maxTokens, attempt := b.OutputLen+4, 0; attempt < 3; attempt++ {
 		_, steps, err := b.run(ctx, sequences, b.PromptLen, maxTokens)

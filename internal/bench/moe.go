@@ -39,12 +39,15 @@ func (r MoEReport) Print(w io.Writer) error {
 
 // MoE times the router, the experts and their weighted sum on one rank. It goes through several layers' weights in turn.
 func MoE(ctx context.Context, b ops.Backend, s models.Shape, sizes []int, layers int, given Ceilings) (MoEReport, error) {
+	const mostLayers, mostTokens = 1 << 10, 1 << 20
 	report := MoEReport{Hardware: describe([]ops.Backend{b}, given)}
 	switch {
 	case s.Experts == 0:
 		return report, fmt.Errorf("this %s model has no experts", s.Family)
 	case layers < 1 || len(sizes) == 0 || slices.Min(sizes) < 1:
 		return report, errors.New("--layers and each of --tokens must be at least 1")
+	case layers > mostLayers || slices.Max(sizes) > mostTokens:
+		return report, fmt.Errorf("--layers must be at most %d, and each of --tokens at most %d", mostLayers, mostTokens)
 	}
 	stack, err := newMoEStack(b, s, slices.Max(sizes), layers)
 	if err != nil {
