@@ -194,3 +194,13 @@ func TestLaunchesFitTheSmallestCard(t *testing.T) {
 		}
 	}
 }
+
+func TestTooManyDecodesAreRefusedByFlag(t *testing.T) {
+	list := step(t, largeModel, 1, 1, false)
+	op := list[slices.IndexFunc(list, func(op ops.Op) bool { _, ok := op.(ops.Attention); return ok })].(ops.Attention)
+	op.Batch.Decodes.Max = 1 << 16
+	_, err := (&planner{target: target{multiprocessors: 132}}).plan([]ops.Op{op})
+	if err == nil || !strings.Contains(err.Error(), "--max-num-seqs") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"fmt"
+	"math"
 	"math/bits"
 	"slices"
 
@@ -46,6 +47,11 @@ func (p *planner) plan(list []ops.Op) ([]launch, error) {
 			return nil, err
 		}
 		list = list[taken:]
+	}
+	for _, l := range p.launches {
+		if l.blockRows > math.MaxUint16 {
+			return nil, fmt.Errorf("%s needs %d rows of blocks, and a GPU launches at most %d: lower --max-num-seqs", l.name, l.blockRows, math.MaxUint16)
+		}
 	}
 	return p.launches, p.arena.Err
 }
