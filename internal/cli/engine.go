@@ -34,6 +34,19 @@ type engineFlags struct {
 
 func (f *engineFlags) dummy() bool { return f.LoadFormat == "dummy" }
 
+// check refuses the zeros that an engine would replace by its defaults.
+func (f *engineFlags) check() error {
+	switch {
+	case f.MaxQueued == 0:
+		return errors.New("--max-queued must be at least 1")
+	case f.GPUMemoryUtilization == 0:
+		return errors.New("--gpu-memory-utilization must be above 0")
+	case f.EPTimeout == 0:
+		return errors.New("--ep-timeout must be above 0: every wait has a deadline")
+	}
+	return nil
+}
+
 // settings is the part of an engine's configuration that holds however its ranks run.
 func (f *engineFlags) settings(dir string, onCPU bool, log *slog.Logger) engine.Config {
 	return engine.Config{
@@ -112,6 +125,9 @@ func digestWeights(dir string) (string, error) {
 
 // AfterApply gives a worker, and a node other than the first, its own work in the command's place.
 func (f *modelFlags) AfterApply(line *kong.Context) error {
+	if err := f.Engine.check(); err != nil {
+		return err
+	}
 	return f.Engine.divert(line, func(ctx context.Context, w *worker) error {
 		return w.withTransport(ctx, func(b ops.Backend, t ep.Transport) error {
 			return engine.Work(ctx, engine.WorkConfig{Leader: w.Member, Model: w.Model, Backend: b, Group: w.group, Transport: t})
@@ -135,5 +151,5 @@ func (f *engineFlags) keepToOneProcess() error {
 	if f.Nnodes > 1 || f.asksForProcesses() {
 		return errors.New("this benchmark keeps its ranks in one process; to measure workers, run shunt bench serve against shunt serve")
 	}
-	return nil
+	return f.check()
 }
