@@ -86,7 +86,7 @@ func (c *card) target(o Options) target {
 	return target{
 		multiprocessors: c.Multiprocessors, deterministic: o.Deterministic,
 		hopper:      c.Capability == 90 && !o.Portable,
-		earlyLaunch: c.Capability >= 90 && c.driverVersion >= earlyLaunchInGraphs && !o.Portable,
+		earlyLaunch: c.Capability >= 90 && c.driverVersion >= earlyLaunchInGraphs,
 	}
 }
 

@@ -1,6 +1,11 @@
 package cuda
 
-import "github.com/shunt/shunt/ops"
+import (
+	"cmp"
+	"math"
+
+	"github.com/shunt/shunt/ops"
+)
 
 // segmentUnits is how many units of a row a warp moves at once. See kernels/segments.cuh.
 const segmentUnits = 128
@@ -67,7 +72,7 @@ func (p *planner) sort(op ops.Sort) {
 		kernel: newKernel("sort", constants{
 			"kSources": op.Counts.Len(), "kCapacity": op.Slots.Dim(1), "kTopK": op.Slots.Dim(2), "kSlots": op.Sizes.Len(),
 		}),
-		blocks: op.Sizes.Len(), threads: min(32*ceilDiv(op.Counts.Len()*op.MaxRows, 32), 1024),
+		blocks: min(op.Sizes.Len(), cmp.Or(op.Multiprocessors, math.MaxInt)), threads: min(32*ceilDiv(op.Counts.Len()*op.MaxRows, 32), 1024),
 		args: []any{op.Counts, op.Slots, int32(op.Alignment), op.Sizes, op.Starts, op.Positions, op.Origins},
 	})
 }

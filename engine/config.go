@@ -35,7 +35,8 @@ type Config struct {
 	// MaxModelLen bounds a prompt and its output together. The default is the model's context, or as much
 	// of it as memory holds.
 	MaxModelLen int
-	// MaxNumSeqs bounds the sequences that run at once, on all ranks. The default is 256, or 64 in host memory.
+	// MaxNumSeqs bounds the sequences that run at once, on all ranks. The default is 64 for each rank and at least
+	// 256, or 64 in all in host memory.
 	MaxNumSeqs int
 	// MaxNumBatchedTokens bounds one rank's tokens in a step. The default is 8,192, or 512 in host memory.
 	MaxNumBatchedTokens int
@@ -91,7 +92,7 @@ func (c *Config) check() error {
 }
 
 func (c *Config) setBatchSizes(device ops.Info, ranks int) {
-	seqs, tokens := 256, 8192
+	seqs, tokens := max(256, 64*ranks), 8192
 	if device.Host {
 		seqs, tokens = 64, 512
 	}

@@ -44,7 +44,7 @@ func (h *Handle) newGroups(a *ops.Arena, alignment, tokens int) Groups {
 func (h *Handle) Sort(g Groups) []ops.Op {
 	return []ops.Op{ops.Sort{
 		Counts: h.dispatched.counts, MaxRows: h.rows, Slots: h.own.inbox.IDs, Alignment: g.alignment,
-		Sizes: g.Sizes, Starts: g.Starts, Positions: g.positions, Origins: g.Origins,
+		Sizes: g.Sizes, Starts: g.Starts, Positions: g.positions, Origins: g.Origins, Multiprocessors: h.budget,
 	}}
 }
 

@@ -1,6 +1,6 @@
 package ops
 
-// The operations that move rows between ranks. Each has a field Multiprocessors: if it is not 0, a GPU gives the
+// The operations that move rows between ranks. If one has a field Multiprocessors, and it is not 0, a GPU gives the
 // operation no more than that many.
 
 // Place is where a copy of an expert is found.
@@ -89,6 +89,8 @@ type Sort struct {
 	Starts    Tensor // I32 [slots+1]: its first row; the last entry is the aligned end
 	Positions Tensor // I32 [sources, capacity, topK]: each choice's row, or NoExpert
 	Origins   Tensor // I32 [rows]: each row's token, as source * capacity + t; those between slots are untouched
+
+	Multiprocessors int
 }
 
 // Pack copies received rows to their sorted places: Out[Positions[s, t, k]] = In[s][t].

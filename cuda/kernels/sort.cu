@@ -1,5 +1,5 @@
-// ops.Sort, with a block for each slot. Every block counts all choices and then numbers its own, so none waits for
-// another.
+// ops.Sort, with the slots shared out among the blocks. Every block counts all choices and then numbers those of its
+// own slots, so none waits for another.
 //
 // Constants: kSources, kCapacity, kTopK, kSlots.
 #include "segments.cuh"
@@ -7,7 +7,7 @@
 KERNEL void __launch_bounds__(1024, 1)
     sort(const int* counts, const int* slots, int alignment, int* sizes, int* starts, int* positions, int* origins) {
   __shared__ int totals[kSlots], ofWarp[32];
-  const int slot = blockIdx.x, warp = warpId();
+  const int warp = warpId();
   for (int i = threadIdx.x; i < kSlots; i += blockDim.x) totals[i] = 0;
   __syncthreads();
   followPrevious();
@@ -36,31 +36,33 @@ KERNEL void __launch_bounds__(1024, 1)
   __syncthreads();
 
   const auto aligned = [&](int i) { return ceilDiv(totals[i], alignment) * alignment; };
-  int row = 0;
-  for (int i = laneId(); i < slot; i += 32) row += aligned(i);
-  row = __reduce_add_sync(kAllLanes, row);
-  if (threadIdx.x == 0) {
-    sizes[slot] = totals[slot], starts[slot] = row;
-    if (slot == kSlots - 1) starts[kSlots] = row + aligned(slot);
-  }
-
-  for (int first = 0; first < kSources * most; first += blockDim.x) {
-    const int token = tokenAt(first + threadIdx.x);
-    choicesOf(token, choices);
-    int mine = -1;
-#pragma unroll
-    for (int k = 0; k < kTopK; k++) {
-      if (choices[k] == slot) mine = k;
-      if (token >= 0 && choices[k] == kNoExpert && token % kSlots == slot) positions[token * kTopK + k] = kNoExpert;
+  for (int slot = blockIdx.x; slot < kSlots; slot += gridDim.x) {
+    int row = 0;
+    for (int i = laneId(); i < slot; i += 32) row += aligned(i);
+    row = __reduce_add_sync(kAllLanes, row);
+    if (threadIdx.x == 0) {
+      sizes[slot] = totals[slot], starts[slot] = row;
+      if (slot == kSlots - 1) starts[kSlots] = row + aligned(slot);
     }
-    const u32 found = __ballot_sync(kAllLanes, mine >= 0);
-    if (laneId() == 0) ofWarp[warp] = __popc(found);
-    __syncthreads();
-    const int count = laneId() < blockDim.x / 32 ? ofWarp[laneId()] : 0;
-    __syncthreads();
-    const int position =
-        row + __reduce_add_sync(kAllLanes, laneId() < warp ? count : 0) + __popc(found & ((1u << laneId()) - 1));
-    if (mine >= 0) positions[token * kTopK + mine] = position, origins[position] = token;
-    row += __reduce_add_sync(kAllLanes, count);
+
+    for (int first = 0; first < kSources * most; first += blockDim.x) {
+      const int token = tokenAt(first + threadIdx.x);
+      choicesOf(token, choices);
+      int mine = -1;
+#pragma unroll
+      for (int k = 0; k < kTopK; k++) {
+        if (choices[k] == slot) mine = k;
+        if (token >= 0 && choices[k] == kNoExpert && token % kSlots == slot) positions[token * kTopK + k] = kNoExpert;
+      }
+      const u32 found = __ballot_sync(kAllLanes, mine >= 0);
+      if (laneId() == 0) ofWarp[warp] = __popc(found);
+      __syncthreads();
+      const int count = laneId() < blockDim.x / 32 ? ofWarp[laneId()] : 0;
+      __syncthreads();
+      const int position =
+          row + __reduce_add_sync(kAllLanes, laneId() < warp ? count : 0) + __popc(found & ((1u << laneId()) - 1));
+      if (mine >= 0) positions[token * kTopK + mine] = position, origins[position] = token;
+      row += __reduce_add_sync(kAllLanes, count);
+    }
   }
 }

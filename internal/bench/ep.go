@@ -32,6 +32,8 @@ type EPResult struct {
 	Microseconds float64 `json:"microseconds"`
 	// Bandwidth is the bytes a second that one rank sends, to itself too.
 	Bandwidth float64 `json:"bytes_per_second"`
+	// Between is the part of that which leaves its domain, and so takes RDMA on a cluster.
+	Between float64 `json:"bytes_per_second_between_domains"`
 	// Share is the rate of the necessary payload of all ranks, each source row read once and each delivered row written
 	// once, over the copy rate.
 	Share float64 `json:"share_of_copy_rate,omitempty"`
@@ -45,9 +47,10 @@ func (r EPReport) Print(w io.Writer) error {
 		if c.Share > 0 {
 			share = fmt.Sprintf("%.1f%% of %.0f GB/s", 100*c.Share, r.CopyRate/1e9)
 		}
-		rows = append(rows, fmt.Sprintf("%d\t%s\t%s\t%.1f\t%.1f\t%s\t", c.Tokens, c.Mode, c.Phase, c.Microseconds, c.Bandwidth/1e9, share))
+		rows = append(rows, fmt.Sprintf("%d\t%s\t%s\t%.1f\t%.1f\t%.1f\t%s\t", c.Tokens, c.Mode, c.Phase, c.Microseconds,
+			c.Bandwidth/1e9, c.Between/1e9, share))
 	}
-	return printTable(w, r.Hardware, "tokens\tmode\tphase\tµs\tGB/s a rank\tpayload over copy rate\t", rows)
+	return printTable(w, r.Hardware, "tokens\tmode\tphase\tµs\tGB/s a rank\tbetween domains\tpayload over copy rate\t", rows)
 }
 
 // The programs of a rank. Phases must alternate, so one is timed with the bare signals of the other, and half the time of
@@ -91,42 +94,82 @@ func (r *EPReport) Measure(ctx context.Context, backends []ops.Backend, links []
 			return err
 		}
 	}
-	perRank, err := ops.Download[int32](backends[0], ranks[0].counts.PerRank)
-	r.add(c, tokens, perRank, func(program int) float64 { return (seconds[program] - seconds[bareSignals]/2) / float64(repeats) })
+	sent, err := countRows(backends[0], links[0], ranks[0].counts)
+	r.add(c, tokens, sent, func(program int) float64 { return (seconds[program] - seconds[bareSignals]/2) / float64(repeats) })
 	return err
 }
 
-func (r *EPReport) add(c ep.Config, tokens int, perRank []int32, seconds func(program int) float64) {
-	rows, choices, copies := float64(tokens), float64(tokens*c.TopK), 0.0
-	for _, n := range perRank {
-		copies += float64(n)
+// traffic is the rows that move for one rank's tokens: all of them, and those that cross between domains.
+type traffic struct{ all, between float64 }
+
+type epTraffic struct{ dispatch, combine traffic }
+
+func countRows(b ops.Backend, link ep.Link, counts ep.Counts) (epTraffic, error) {
+	perExpert, expertErr := ops.Download[int32](b, counts.PerExpert)
+	perRank, rankErr := ops.Download[int32](b, counts.PerRank)
+	perDomain, domainErr := ops.Download[int32](b, counts.PerDomain)
+	c := link.Config
+	var domainOf []int
+	for domain, size := range c.Domains {
+		domainOf = append(domainOf, slices.Repeat([]int{domain}, size)...)
 	}
+	var copies, choices traffic
+	for rank, n := range perRank {
+		chosen, far := 0.0, 0.0
+		for _, expert := range c.Placement.Held(rank) {
+			chosen += float64(perExpert[expert])
+		}
+		if domainOf != nil && domainOf[rank] != domainOf[link.Rank] {
+			far = 1
+		}
+		copies = traffic{copies.all + float64(n), copies.between + far*float64(n)}
+		choices = traffic{choices.all + chosen, choices.between + far*chosen}
+	}
+	t := epTraffic{dispatch: copies, combine: choices}
+	if c.RoundRows > 0 {
+		t.dispatch.between = 0
+		for domain, n := range perDomain {
+			if domainOf != nil && domain != domainOf[link.Rank] {
+				t.dispatch.between += float64(n)
+			}
+		}
+		if !c.Exact {
+			t.combine = t.dispatch
+		}
+	}
+	return t, cmp.Or(expertErr, rankErr, domainErr)
+}
+
+func (r *EPReport) add(c ep.Config, tokens int, t epTraffic, seconds func(program int) float64) {
+	rows, choices := float64(tokens), float64(tokens*c.TopK)
 	wide, sent := 2*float64(c.Hidden), 2*float64(c.Hidden)
 	if c.Precision != ep.BF16 {
 		sent = float64(c.Hidden + 4*ops.ScaleBlocks(c.Hidden))
 	}
-	mode, returned := "low latency", choices
+	mode := "low latency"
 	if c.RoundRows > 0 {
-		if mode = "throughput"; !c.Exact {
-			returned = copies
-		}
+		mode = "throughput"
 	}
-	dispatch, delivered := "indexed dispatch", copies
+	dispatch, delivered := "indexed dispatch", t.dispatch.all
 	if c.Fetch {
 		dispatch, delivered = "dispatch", choices
 	}
 	for _, phase := range []struct {
-		name          string
-		program       int
-		sent, payload float64
+		name    string
+		program int
+		traffic
+		rowBytes, payload float64
 	}{
-		{dispatch, dispatchOnly, copies * sent, rows*wide + delivered*sent},
-		{"combine", combineOnly, returned * wide, (choices + rows) * wide},
+		{dispatch, dispatchOnly, t.dispatch, sent, rows*wide + delivered*sent},
+		{"combine", combineOnly, t.combine, wide, (choices + rows) * wide},
 	} {
 		s := seconds(phase.program)
-		result := EPResult{Tokens: tokens, Mode: mode, Phase: phase.name, Microseconds: 1e6 * s, Bandwidth: phase.sent / s}
+		result := EPResult{
+			Tokens: tokens, Mode: mode, Phase: phase.name, Microseconds: 1e6 * s,
+			Bandwidth: phase.all * phase.rowBytes / s, Between: phase.between * phase.rowBytes / s,
+		}
 		if r.CopyRate > 0 {
-			result.Share = float64(len(perRank)) * phase.payload / s / r.CopyRate
+			result.Share = float64(c.Placement.Ranks()) * phase.payload / s / r.CopyRate
 		}
 		r.Results = append(r.Results, result)
 	}

@@ -26,7 +26,7 @@ type engineFlags struct {
 
 	LoadFormat           string  `default:"auto" enum:"auto,dummy" help:"auto reads the checkpoint; dummy makes random weights from config.json alone."`
 	MaxModelLen          int     `placeholder:"N" help:"The most tokens in a prompt and its output. The default is the model's context, or as much as fits."`
-	MaxNumSeqs           int     `placeholder:"N" help:"The most sequences that run at once. The default is 256 on GPUs and 64 on the CPU."`
+	MaxNumSeqs           int     `placeholder:"N" help:"The most sequences that run at once. The default is 64 on the CPU; on GPUs, 64 for each rank and at least 256."`
 	MaxNumBatchedTokens  int     `placeholder:"N" help:"The most tokens of one rank in a step. The default is 8192 on GPUs and 512 on the CPU."`
 	MaxQueued            int     `default:"4096" help:"The most sequences that wait for their turn."`
 	GPUMemoryUtilization float64 `default:"0.92" help:"The share of each GPU's memory to use."`
