@@ -1,6 +1,7 @@
 package dl_test
 
 import (
+	"crypto/rand"
 	"errors"
 	"os"
 	"path/filepath"
@@ -97,15 +98,16 @@ func TestSearch(t *testing.T) {
 
 func TestLoadExplainsTheLoader(t *testing.T) {
 	dir := t.TempDir()
-	const caller = "int g(void); int f(void) { return g(); }"
+	g := "g" + rand.Text() // a shared symbol stays for the life of the process, and so for the test's next run
+	caller := "int " + g + "(void); int f(void) { return " + g + "(); }"
 	lacking := dltest.Build(t, dir+"/lacking.so", caller)
 	_, err := dl.Load(lacking)
-	if dltest.Expect(t, err, lacking+" needs g,"); strings.Contains(err.Error(), "undefined symbol") {
+	if dltest.Expect(t, err, lacking+" needs "+g+","); strings.Contains(err.Error(), "undefined symbol") {
 		t.Error(err)
 	}
-	provider := dltest.Build(t, dir+"/provider.so", "int g(void) { return 1; }", "-Wl,-soname,libprovider.so.1")
+	provider := dltest.Build(t, dir+"/provider.so", "int "+g+"(void) { return 1; }", "-Wl,-soname,lib"+g+".so.1")
 	_, err = dl.Load(dltest.Build(t, dir+"/dependent.so", caller, provider))
-	dltest.Expect(t, err, "dependent.so needs libprovider.so.1")
+	dltest.Expect(t, err, "dependent.so needs lib"+g+".so.1")
 
 	l, err := dl.Load(provider)
 	if dltest.Expect(t, err); !l.Share() {
