@@ -10,8 +10,8 @@ import (
 	"runtime"
 
 	"github.com/shunt/shunt/cpu/internal/kernel"
+	"github.com/shunt/shunt/internal/host"
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/host"
 )
 
 // Options configures a Backend.

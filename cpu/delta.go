@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/shunt/shunt/cpu/internal/kernel"
+	"github.com/shunt/shunt/internal/host"
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/host"
 )
 
 // delta is an ops.DeltaNet bound to its back end. As a job, its units are a sequence and a value head.

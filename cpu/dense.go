@@ -3,8 +3,8 @@ package cpu
 import (
 	"math"
 
+	"github.com/shunt/shunt/internal/host"
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/host"
 )
 
 // eachRow returns a step that calls f for every live row, which touches about width elements.

@@ -4,8 +4,8 @@ import (
 	"fmt"
 
 	"github.com/shunt/shunt/cpu/internal/kernel"
+	"github.com/shunt/shunt/internal/host"
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/host"
 )
 
 // latent is an ops.LatentAttention bound to its back end. A row of its Scratch holds the heads' queries, and then their results.

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/shunt/shunt/cpu/internal/kernel"
+	"github.com/shunt/shunt/internal/host"
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/host"
 )
 
 var minusInf = float32(math.Inf(-1))

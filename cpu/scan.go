@@ -4,8 +4,8 @@ import (
 	"math"
 
 	"github.com/shunt/shunt/cpu/internal/kernel"
+	"github.com/shunt/shunt/internal/host"
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/host"
 )
 
 const (

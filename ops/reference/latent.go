@@ -1,8 +1,8 @@
 package reference
 
 import (
+	"github.com/shunt/shunt/internal/host"
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/host"
 )
 
 // latentAttention leaves in each row of Scratch the queries of all heads, and then their results of step 3.

@@ -3,8 +3,8 @@ package reference
 import (
 	"slices"
 
+	"github.com/shunt/shunt/internal/host"
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/host"
 )
 
 func experts(op ops.Experts) {

@@ -8,8 +8,8 @@ package reference
 import (
 	"fmt"
 
+	"github.com/shunt/shunt/internal/host"
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/host"
 )
 
 // New returns a reference back end.

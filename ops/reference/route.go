@@ -7,8 +7,8 @@ import (
 
 	"gonum.org/v1/gonum/floats"
 
+	"github.com/shunt/shunt/internal/host"
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/host"
 )
 
 func route(op ops.Route) {

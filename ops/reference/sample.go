@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/shunt/shunt/internal/host"
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/host"
 )
 
 func sample(op ops.Sample) {
