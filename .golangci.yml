@@ -173,6 +173,7 @@ linters:
           deny: *module
           allow:
             - github.com/shunt/shunt/ops
+            - github.com/shunt/shunt/internal/host
         cpu:
           files: ["${base-path}/cpu/**", "!$test"]
           list-mode: lax
@@ -180,6 +181,7 @@ linters:
           allow:
             - github.com/shunt/shunt/cpu
             - github.com/shunt/shunt/ops
+            - github.com/shunt/shunt/internal/host
         cuda:
           files: ["${base-path}/cuda/**", "!$test"]
           list-mode: lax
