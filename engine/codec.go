@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"math"
 
 	"github.com/shunt/shunt/ops"
 )
@@ -24,16 +25,16 @@ const (
 var errMalformed = errors.New("a malformed message came")
 
 func encode(message any) ([]byte, error) {
-	c := &codec{data: make([]byte, 1, 1024)}
+	c := &codec{}
 	switch m := message.(type) {
 	case forward:
-		c.data[0] = tagForward
+		c.begin(tagForward, 16*len(m.chunks))
 		m.code(c)
 	case sample:
-		c.data[0] = tagSample
+		c.begin(tagSample, 56*len(m.draws))
 		m.code(c)
 	case result:
-		c.data[0] = tagResult
+		c.begin(tagResult, 8*len(m.drawn))
 		m.code(c)
 	case offer:
 		c.json(tagOffer, m)
@@ -94,6 +95,9 @@ type codec struct {
 	err     error
 }
 
+// begin starts a message that is likely to take about so many bytes.
+func (c *codec) begin(tag byte, size int) { c.data = append(make([]byte, 0, 64+size), tag) }
+
 func (c *codec) json(tag byte, message any) {
 	var text []byte
 	text, c.err = json.Marshal(message)
@@ -116,6 +120,17 @@ func number[T int | int32 | ~int64](c *codec, n *T) {
 		c.data = binary.AppendVarint(c.data, int64(*n))
 	} else if value, size := binary.Varint(c.data); size > 0 {
 		*n, c.data = T(value), c.data[size:]
+	} else {
+		c.err = errMalformed
+	}
+}
+
+func float(c *codec, f *float32) {
+	const size = 4
+	if !c.reading {
+		c.data = binary.LittleEndian.AppendUint32(c.data, math.Float32bits(*f))
+	} else if len(c.data) >= size {
+		*f, c.data = math.Float32frombits(binary.LittleEndian.Uint32(c.data)), c.data[size:]
 	} else {
 		c.err = errMalformed
 	}

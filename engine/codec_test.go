@@ -9,7 +9,6 @@ import (
 )
 
 func TestMessagesTravelWholeOrNotAtAll(t *testing.T) {
-	drawn := ops.Drawn{Token: 7, Logprob: -0.5, TopTokens: [ops.MaxTopLogprobs]int32{7, 9}, TopLogprobs: [ops.MaxTopLogprobs]float32{-0.5, -2}}
 	placement, _ := ep.NewPlacement(3, [][]int{{2, 0}, {1, 2}})
 	for _, message := range []any{
 		forward{},
@@ -20,15 +19,11 @@ func TestMessagesTravelWholeOrNotAtAll(t *testing.T) {
 			[]seating{{1, map[int32]float32{4: -100, 2: 1}, []int32{1}, []int32{2, 3}}, {seat: 2}}, []seatMask{{1, []uint32{1 << 31, 0}}},
 			[]span{{3, 200}}, true,
 		},
-		result{[]ops.Drawn{drawn, {Token: ops.Broken}}, []ops.Draw{{Top: 2}, {Top: -1}}, 12, nil, nil, staging{}},
+		result{[]Token{{7, -0.5, []Candidate{{7, -0.5}, {9, -2}}}, {ID: ops.Broken}}, 12, nil, nil, staging{}},
 		result{routing: []int16{1023, 0}, reading: &reading{9, []int64{1 << 40, 0}, ep.Traffic{Choices: []int64{1}, Bytes: []int64{2}, Waited: 3}}, staging: staging{4, []byte("why")}},
 		failure{"why", true, "combine", 3, true}, finish{},
 	} {
 		data, err := encode(message)
-		if r, ok := message.(result); ok {
-			r.asked = nil
-			message = r
-		}
 		if got, failed := decode(data); err != nil || failed != nil || !reflect.DeepEqual(got, message) {
 			t.Errorf("%+v came back as %+v (%v, %v)", message, got, err, failed)
 		}

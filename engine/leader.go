@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/shunt/shunt/models"
@@ -38,16 +39,18 @@ func (l *leader) serve() {
 		next := l.scheduler.plan()
 		if next != nil {
 			l.order(next)
-			for team, f := range next.forwards {
-				l.crew.post(team, f)
+			for team := range next.batches {
+				l.crew.post(team, next.batches[team].forward)
 			}
 		}
 		if last != nil && !l.collect(last) {
 			return
 		}
 		if next != nil {
+			l.scheduler.sample(next)
 			meter := l.meterDue()
-			for team, s := range l.scheduler.sample(next) {
+			for team := range next.batches {
+				s := next.batches[team].sample
 				s.meter = meter
 				l.crew.post(team, s)
 			}
@@ -119,8 +122,8 @@ func (l *leader) collect(st *step) bool {
 		return false
 	}
 	l.scheduler.arrived(st, time.Now())
-	outputs := l.scheduler.commit(st, merged)
-	l.crew.proven = l.crew.proven || len(outputs) > 0
+	l.scheduler.commit(st, merged)
+	l.crew.proven = l.crew.proven || slices.ContainsFunc(st.batches, func(b batch) bool { return len(b.outputs) > 0 })
 	// Whoever has seen a request end finds its place free, and its step counted.
 	l.mu.Lock()
 	l.publishStats()
@@ -128,14 +131,16 @@ func (l *leader) collect(st *step) bool {
 	if l.config.OnStep != nil {
 		l.config.OnStep(st.info)
 	}
-	for _, o := range outputs {
-		l.deliver(o)
-	}
+	l.scheduler.eachBatch(st, func(b *batch) {
+		for i := range b.outputs {
+			deliver(&b.outputs[i])
+		}
+	})
 	return true
 }
 
-func (l *leader) deliver(o output) {
-	if o.seq.ended {
+func deliver(o *output) {
+	if o.last() {
 		o.seq.stream.unwatch()
 	}
 	o.seq.stream.push(o.event, o.err)
@@ -150,7 +155,7 @@ func (l *leader) shutDown() {
 	l.readMail()
 	for _, seq := range l.scheduler.unfinished() {
 		l.scheduler.remove(seq)
-		l.deliver(output{seq: seq, err: l.Err()})
+		deliver(&output{seq: seq, err: l.Err()})
 	}
 	var deadline <-chan time.Time
 	if !orderly(l.Err()) {

@@ -105,7 +105,7 @@ func (w *instantWorker) Send(message []byte) error {
 
 func (w *instantWorker) result(kind instantResult) []byte {
 	if w.results[kind] == nil {
-		r := result{drawn: slices.Repeat([]ops.Drawn{{Token: 50_000}}, int(kind.rows)), asked: make([]ops.Draw, kind.rows)}
+		r := result{drawn: slices.Repeat([]Token{{ID: 50_000}}, int(kind.rows))}
 		if kind.meter {
 			const sparseLayers, experts = 58, 256
 			byRank := slices.Repeat([]int64{1000}, w.ranks)

@@ -9,8 +9,8 @@ import (
 // order adds the balancer's order to a step.
 func (l *leader) order(st *step) {
 	o, moved := l.balancer.plan(l.ledger.recent, time.Now())
-	for rank := range st.forwards {
-		st.forwards[rank].order = o
+	for team := range st.batches {
+		st.batches[team].forward.order = o
 	}
 	if moved > 0 {
 		l.mu.Lock()

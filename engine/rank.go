@@ -238,14 +238,27 @@ func (r *rank) sample(s sample) (func() (result, error), error) {
 		reading = r.meter.read(r.backend)
 	}
 	return func() (result, error) {
-		res := result{drawn: ops.Elems[ops.Drawn](output[outputHeader:]), asked: s.draws}
 		errs := [3]error{wait()}
+		res := result{drawn: tokensOf(ops.Elems[ops.Drawn](output[outputHeader:]), s.draws)}
 		res.routing, errs[1] = routing()
 		res.reading, errs[2] = reading()
 		touched := ops.Elems[uint32](output)[0]
 		res.touched, r.touched, res.staging = int(touched-r.touched), touched, r.mover.progress()
 		return res, cmp.Or(errs[:]...)
 	}, nil
+}
+
+// tokensOf keeps as much of each row's outcome as its draw asked for.
+func tokensOf(drawn []ops.Drawn, draws []ops.Draw) []Token {
+	tokens := make([]Token, len(drawn))
+	for i := range drawn {
+		d, t := &drawn[i], &tokens[i]
+		t.ID, t.Logprob = d.Token, d.Logprob
+		for j := range draws[i].Top {
+			t.Top = append(t.Top, Candidate{ID: d.TopTokens[j], Logprob: d.TopLogprobs[j]})
+		}
+	}
+	return tokens
 }
 
 // drain waits for all queued work.

@@ -39,7 +39,7 @@ type Request struct {
 }
 
 // Constraint says which tokens may continue one request's output. The engine calls Mask before every draw
-// and Accept after it, from one goroutine, while the model works on the next step.
+// and Accept after it, while the model works on the next step. Calls for one request never overlap; those for different ones may.
 type Constraint interface {
 	// Mask overwrites mask with the tokens that may come next: bit id%32 of word id/32.
 	Mask(mask []uint32)

@@ -2,36 +2,30 @@ package engine
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 
 	"github.com/shunt/shunt/ops"
 )
 
-// sample returns each rank's second message of a step. The step before it must be committed, since masks
-// and token counts depend on it.
-func (s *scheduler) sample(st *step) []sample {
-	samples := make([]sample, len(st.rows))
-	for rank := range st.rows {
-		st.rows[rank] = slices.DeleteFunc(st.rows[rank], func(r row) bool { return r.seq.ended })
-		for _, t := range st.traces[rank] {
-			samples[rank].traces = append(samples[rank].traces, t.span)
-		}
-		samples[rank].picks, samples[rank].draws = make([]int32, 0, len(st.rows[rank])), make([]ops.Draw, 0, len(st.rows[rank]))
-		spare := int32(s.seats)
-		for _, r := range st.rows[rank] {
-			seat := r.seq.seat
-			if r.draft != nil { // no two draws may share a seat
-				seat, spare = spare, spare+1
-			}
-			samples[rank].add(r, seat, s.vocab)
-		}
+// planDraws makes the batch's sample. Drafts borrow the seats from firstSpare on, since no two draws may share one.
+func (b *batch) planDraws(firstSpare, vocab int) {
+	m, spare := &b.sample, int32(firstSpare)
+	b.rows = slices.DeleteFunc(b.rows, func(r row) bool { return r.seq.ended })
+	for _, t := range b.traces {
+		m.traces = append(m.traces, t.span)
 	}
-	return samples
+	m.picks, m.draws = make([]int32, 0, len(b.rows)), make([]ops.Draw, 0, len(b.rows))
+	for _, r := range b.rows {
+		seat := r.seq.seat
+		if r.draft != nil {
+			seat, spare = spare, spare+1
+		}
+		m.add(r, seat, vocab)
+	}
 }
 
 func (m *sample) add(r row, seat int32, vocab int) {
-	seq, settings := r.seq, r.seq.Sampling
+	seq, settings := r.seq, &r.seq.Sampling
 	m.picks = append(m.picks, int32(r.index))
 	if r.scores {
 		m.draws = append(m.draws, ops.Draw{Given: seq.Prompt[r.position+1], Top: r.top(vocab)})
@@ -105,67 +99,4 @@ func maskAfter(c Constraint, draft []int32, mask []uint32) {
 		}
 	}
 	c.Mask(mask)
-}
-
-// output is an event of a sequence, or its failure.
-type output struct {
-	seq   *sequence
-	event Event
-	err   error
-}
-
-// commit takes the ranks' results of a step.
-func (s *scheduler) commit(st *step, results []result) []output {
-	outputs := make([]output, 0, st.info.Decodes)
-	for rank, rows := range st.rows {
-		st.info.ExpertsTouched += results[rank].touched
-		absorb(st.traces[rank], results[rank].routing)
-		for i, r := range rows {
-			seq, drawn := r.seq, &results[rank].drawn[i]
-			if r.draft != nil {
-				s.totals.DraftedTokens++
-				// A draw that failed is made again in a step of its own, where the constraint keeps its reason.
-				if seq.ended || drawn.Token == ops.Broken || !seq.accept(r) {
-					continue
-				}
-				s.totals.AcceptedTokens++
-			} else if seq.ended {
-				continue
-			}
-			var e Event
-			t, err := drawnToken(drawn, r.top(s.vocab))
-			if err == nil && r.scores {
-				seq.scores = append(seq.scores, t)
-				continue
-			}
-			if err == nil {
-				e, err = seq.extend(t)
-			}
-			if err != nil || e.Finish != "" {
-				s.remove(seq)
-			}
-			s.totals.OutputTokens += int64(len(e.Tokens))
-			outputs = append(outputs, output{seq, e, err})
-		}
-	}
-	if s.ahead == st {
-		s.ahead = nil
-	}
-	if s.speculator != nil {
-		s.guessAgain(outputs)
-	}
-	return outputs
-}
-
-var errBroken = errors.New("no token can be drawn: the model's logits are not finite, or the constraint allows nothing")
-
-func drawnToken(d *ops.Drawn, top int32) (Token, error) {
-	if d.Token == ops.Broken {
-		return Token{}, errBroken
-	}
-	t := Token{ID: d.Token, Logprob: d.Logprob}
-	for i := range top {
-		t.Top = append(t.Top, Candidate{ID: d.TopTokens[i], Logprob: d.TopLogprobs[i]})
-	}
-	return t, nil
 }

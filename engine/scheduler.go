@@ -2,9 +2,9 @@ package engine
 
 import (
 	"cmp"
+	"runtime"
 	"slices"
-
-	"github.com/shunt/shunt/ops"
+	"sync"
 )
 
 // scheduler decides what each rank computes, and takes a team for one. It does no I/O and reads no clock.
@@ -16,7 +16,7 @@ type scheduler struct {
 	seats   int // of a rank; those that drafts borrow come after them
 	maxSeqs int
 	tokens  int // a rank's budget in a step
-	span    int // as in layout
+	crowd   int // the fewest sequences that are worth a goroutine
 
 	groups   []*group
 	waiting  []*sequence // by precedence
@@ -27,55 +27,22 @@ type scheduler struct {
 	ahead      *step       // the last planned, until it is committed
 }
 
-// group is the sequences whose attention runs on one rank.
-type group struct {
-	rank    int
-	pool    *pool
-	seats   []int32     // the free ones
-	running []*sequence // by precedence
-
-	window     window
-	windowPool *pool
-	recurrent  bool
-
-	// What is left in the step being planned.
-	budget, scoreRows int
-	decoding          bool
-}
-
-// step is a planned step. Its slices are indexed by rank.
+// step is a planned step.
 type step struct {
-	forwards []forward
-	rows     [][]row
-	traces   [][]trace
-	info     StepInfo
+	batches []batch // one for each group
+	info    StepInfo
 
-	extra  int // the tokens of decodes with drafts, besides one each
+	extra  int // as in batch
 	admits bool
 }
 
-// row is a token whose logits are needed.
-type row struct {
-	seq      *sequence
-	index    int // in the forward pass
-	position int
-	scores   bool    // the prompt's next token, in place of a draw
-	draft    []int32 // the guessed tokens up to this one, if it is one
-}
-
 func newScheduler(l *layout, maxSeqs int) *scheduler {
-	m := l.model
-	s := &scheduler{vocab: m.Vocab, seats: l.seats, maxSeqs: maxSeqs, tokens: l.tokens, span: l.span}
+	s := &scheduler{vocab: l.model.Vocab, seats: l.seats, maxSeqs: maxSeqs, tokens: l.tokens, crowd: 512}
 	if l.drafter != nil {
-		s.speculator = &speculator{drafter: l.drafter, seats: l.drafts, recurrent: m.Recurrent}
+		s.speculator = &speculator{drafter: l.drafter, seats: l.drafts, recurrent: l.model.Recurrent}
 	}
 	for rank := range l.teams() {
-		pages := l.pages[rank*l.teamSize()]
-		g := &group{rank: rank, pool: newPool(pages), window: window(m.Window), windowPool: newPool(l.windowPages()), recurrent: m.Recurrent}
-		for seat := l.seats - 1; seat >= 0; seat-- {
-			g.seats = append(g.seats, int32(seat))
-		}
-		s.groups = append(s.groups, g)
+		s.groups = append(s.groups, newGroup(l, rank))
 	}
 	return s
 }
@@ -88,14 +55,10 @@ func (s *scheduler) add(seq *sequence) {
 
 // remove ends a sequence. Steps already planned still compute it, and their results are dropped.
 func (s *scheduler) remove(seq *sequence) {
-	switch {
-	case seq.ended:
-	case seq.group != nil:
-		seq.group.evict(seq)
-	default:
+	if !seq.ended && seq.group == nil {
 		s.waiting = without(s.waiting, seq)
 	}
-	seq.ended = true
+	seq.end()
 }
 
 func insert(list []*sequence, seq *sequence) []*sequence {
@@ -117,200 +80,124 @@ func (s *scheduler) running() (n int) {
 
 func (s *scheduler) idle() bool { return len(s.waiting) == 0 && s.running() == 0 }
 
+// eachBatch works on a step's batches, several at once if the sequences are many. Work may change a batch, its group and its
+// sequences, which no other batch has, so the outcome does not depend on the order.
+func (s *scheduler) eachBatch(st *step, work func(*batch)) {
+	hands := max(1, min(runtime.GOMAXPROCS(0), len(st.batches), s.running()/s.crowd))
+	run := func(hand int) {
+		for i := hand * len(st.batches) / hands; i < (hand+1)*len(st.batches)/hands; i++ {
+			work(&st.batches[i])
+		}
+	}
+	var others sync.WaitGroup
+	for hand := 1; hand < hands; hand++ {
+		others.Go(func() { run(hand) })
+	}
+	run(0)
+	others.Wait()
+}
+
 // plan returns the next step, or nil if there is nothing to compute until a commit.
 func (s *scheduler) plan() *step {
 	drafts := s.chooseDrafts()
 	if s.ahead != nil && (s.ahead.extra > 0 || len(drafts) > 0) {
 		return nil // a draft follows known tokens, and what follows a draft depends on how much of it was right
 	}
-	st := &step{forwards: make([]forward, len(s.groups)), rows: make([][]row, len(s.groups)), traces: make([][]trace, len(s.groups))}
+	st := &step{batches: make([]batch, len(s.groups))}
+	for rank, g := range s.groups {
+		st.batches[rank] = batch{group: g, budget: s.tokens, scoreRows: scoreRows}
+	}
+	s.eachBatch(st, func(b *batch) { b.plan(drafts) })
+
 	preemptions := s.totals.Preemptions
-	for _, g := range s.groups {
-		g.budget, g.scoreRows, g.decoding = s.tokens, scoreRows, false
-		s.grow(g)
-		st.forwards[g.rank].chunks, st.rows[g.rank] = make([]chunk, 0, len(g.running)), make([]row, 0, len(g.running))
-		for _, seq := range g.running {
-			g.slide(seq)
-		}
-		for _, seq := range g.running {
-			if seq.backlog() == 1 && drafts[seq] == 0 {
-				s.decode(st, seq, nil)
-			}
-		}
-		for _, seq := range g.running {
-			if n := drafts[seq]; n > 0 {
-				s.decode(st, seq, g.draft(seq, n))
-			}
-		}
-		for _, seq := range g.running {
-			if seq.backlog() > 1 {
-				s.prefill(st, seq)
-			}
+	for i := range st.batches {
+		for _, victim := range st.batches[i].preempted {
+			s.waiting = insert(s.waiting, victim)
+			s.totals.Preemptions++
 		}
 	}
 	// A sequence preempted just now may have a token on its way, and memory is short anyway.
-	for s.totals.Preemptions == preemptions && len(s.waiting) > 0 && s.running() < s.maxSeqs {
-		seq := s.waiting[0]
-		if !s.admit(seq) {
-			break
-		}
+	for s.totals.Preemptions == preemptions && len(s.waiting) > 0 && s.running() < s.maxSeqs && s.admit(st, s.waiting[0]) {
 		s.waiting, st.admits = s.waiting[1:], true
-		s.prefill(st, seq)
 	}
 	st = st.finish()
 	s.ahead = cmp.Or(st, s.ahead)
 	return st
 }
 
-// grow gives each running sequence the page that its next token needs, at the cost of those of least precedence.
-func (s *scheduler) grow(g *group) {
-	for i := 0; i < len(g.running); {
-		switch seq := g.running[i]; {
-		case len(seq.pages) >= pagesFor(seq.computed+seq.backlog()):
-			i++
-		case g.pool.available() > 0:
-			seq.pages = append(seq.pages, g.pool.take())
-		default:
-			victim := g.running[len(g.running)-1]
-			g.evict(victim)
-			s.waiting = insert(s.waiting, victim)
-			s.totals.Preemptions++
-		}
-	}
-}
-
-// admit gives a sequence a seat and the pages of all its tokens, on the rank where that adds up to the least work.
-func (s *scheduler) admit(seq *sequence) bool {
-	var best *group
+// admit begins a sequence's prefill, on the rank where its pages add up to the least work. It reports whether any had room.
+func (s *scheduler) admit(st *step, seq *sequence) bool {
+	var best *batch
 	var bestFound prefix
 	bestLoad := 0
-	for _, g := range s.groups {
+	for rank, g := range s.groups {
 		found := g.find(g.routed(seq, seq.reusable()))
 		missing, idle := pagesFor(len(seq.tokens))-len(found.pages), g.pool.unused(found.pages)
 		// A spare page for each running sequence keeps the newcomer from being preempted at once.
-		if g.budget <= 0 || len(g.seats) == 0 || missing+idle+len(g.running) > g.pool.available() {
+		if st.batches[rank].budget <= 0 || len(g.seats) == 0 || missing+idle+len(g.running) > g.pool.available() {
 			continue
 		}
 		if load := len(g.pool.pages) - g.pool.available() + missing; best == nil || load < bestLoad {
-			best, bestFound, bestLoad = g, found, load
+			best, bestFound, bestLoad = &st.batches[rank], found, load
 		}
 	}
 	if best == nil {
 		return false
 	}
-	best.seat(seq, bestFound)
+	best.group.seat(seq, bestFound)
 	if !seq.started {
 		seq.started, seq.cached = true, seq.computed
 		s.totals.PromptTokens += int64(len(seq.Prompt))
 		s.totals.CachedTokens += int64(seq.cached)
 	}
+	best.prefill(seq)
 	return true
 }
 
-func (g *group) seat(seq *sequence, cached prefix) {
-	last, n := len(g.seats)-1, len(cached.pages)
-	seq.residence = residence{group: g, seat: g.seats[last], pages: cached.pages, recent: cached.recent, computed: n * ops.PageSize, published: n}
-	g.seats, g.running = g.seats[:last], insert(g.running, seq)
-	g.inherit(seq, cached.pages)
-	g.pool.share(cached.pages)
-	g.windowPool.share(cached.recent.pages)
-	for len(seq.pages) < pagesFor(len(seq.tokens)) {
-		seq.pages = append(seq.pages, g.pool.take())
-	}
-}
-
-func (g *group) evict(seq *sequence) {
-	seq.publish(seq.computed)
-	g.pool.release(seq.pages)
-	g.windowPool.release(seq.recent.pages)
-	g.seats, g.running = append(g.seats, seq.seat), without(g.running, seq)
-	seq.residence = residence{}
-}
-
-// decode schedules a sequence's whole backlog, and a draft after it.
-func (s *scheduler) decode(st *step, seq *sequence, draft []int32) {
-	g, n := seq.group, seq.backlog()
-	s.schedule(st, seq, n, draft)
-	g.budget, g.scoreRows, g.decoding = g.budget-n-len(draft), g.scoreRows-len(draft), true
-}
-
-// prefill schedules as much of a sequence's backlog as the step has room for. While others decode, tokens deep
-// in a context count for more, so that a long prompt does not stretch the time between their tokens.
-func (s *scheduler) prefill(st *step, seq *sequence) {
-	g, cost := seq.group, 1
-	if g.decoding {
-		cost += seq.computed / s.span
-	}
-	n := min(seq.backlog(), (max(g.budget, 0)+cost-1)/cost)
-	if seq.scoring() {
-		n = min(n, seq.scored-seq.computed+g.scoreRows)
-	}
-	if n > 0 {
-		s.schedule(st, seq, n, nil)
-		g.budget -= n * cost
-	}
-}
-
-// schedule adds a sequence's next n tokens to a step, and a draft, which counts as computed only once it is accepted.
-func (s *scheduler) schedule(st *step, seq *sequence, n int, draft []int32) {
-	g, start, end := seq.group, seq.computed, seq.computed+n
-	f := &st.forwards[g.rank]
-	c := chunk{
-		seat: seq.seat, start: start, drafts: len(draft),
-		keepPages: seq.sentPages, newPages: seq.pages[seq.sentPages:], windowPages: g.reach(seq, end+len(draft)),
-	}
-	switch {
-	case seq.drawing > 0:
-		c.tokens = []int32{^seq.seat}
-	case len(draft) > 0:
-		c.tokens = slices.Concat(seq.tokens[start:end], draft)
-	default:
-		c.tokens = seq.tokens[start:end]
-	}
-	f.chunks = append(f.chunks, c)
-	first := f.groupTokens - start // until finish, groupTokens counts this rank's own
-	if seq.routing.width > 0 {
-		st.traces[g.rank] = append(st.traces[g.rank], trace{span{f.groupTokens, len(c.tokens)}, seq, start})
-	}
-	f.groupTokens += len(c.tokens)
-
-	for ; seq.scoring() && seq.scored < end; seq.scored++ {
-		st.rows[g.rank] = append(st.rows[g.rank], row{seq: seq, index: first + seq.scored, position: seq.scored, scores: true})
-		g.scoreRows--
-	}
-	if end == seq.length() {
-		st.rows[g.rank] = append(st.rows[g.rank], row{seq: seq, index: first + end - 1, position: end - 1})
-		seq.drawing++
-	}
-	for i := range draft {
-		st.rows[g.rank] = append(st.rows[g.rank], row{seq: seq, index: first + end + i, position: end + i, draft: draft[:i+1]})
-	}
-	seq.computed, seq.sentPages = end, len(seq.pages)
-
-	st.info.ContextTokens += end
-	if n == 1 || len(draft) > 0 {
-		seq.publish(start) // no other decode may read this token in this step
-		st.info.Decodes++
-		st.extra += len(c.tokens) - 1
-	} else {
-		seq.publish(end)
-		st.info.PrefillTokens += n
-	}
-}
-
-// finish tells each rank the largest token count. It returns nil if that is zero.
+// finish adds up the batches, and tells each rank the largest token count. It returns nil if that is zero.
 func (st *step) finish() *step {
 	most := 0
-	for _, f := range st.forwards {
-		most = max(most, f.groupTokens)
+	for i := range st.batches {
+		b := &st.batches[i]
+		most, st.extra = max(most, b.tokens), st.extra+b.extra
+		st.info.Decodes += b.info.Decodes
+		st.info.PrefillTokens += b.info.PrefillTokens
+		st.info.ContextTokens += b.info.ContextTokens
 	}
 	if most == 0 {
 		return nil
 	}
-	for rank := range st.forwards {
-		st.forwards[rank].groupTokens = most
+	for i := range st.batches {
+		st.batches[i].forward.groupTokens = most
 	}
 	return st
+}
+
+// sample makes each rank's second message of a step. The step before it must be committed, since masks
+// and token counts depend on it.
+func (s *scheduler) sample(st *step) {
+	s.eachBatch(st, func(b *batch) { b.planDraws(s.seats, s.vocab) })
+}
+
+// commit takes the groups' results of a step, and leaves in each batch its outputs.
+func (s *scheduler) commit(st *step, results []result) {
+	s.eachBatch(st, func(b *batch) { b.commit(&results[b.group.rank]) })
+	for i := range st.batches {
+		b := &st.batches[i]
+		for _, seq := range b.endedWaiting {
+			s.waiting = without(s.waiting, seq)
+		}
+		st.info.ExpertsTouched += results[i].touched
+		s.totals.OutputTokens += b.totals.OutputTokens
+		s.totals.DraftedTokens += b.totals.DraftedTokens
+		s.totals.AcceptedTokens += b.totals.AcceptedTokens
+	}
+	if s.ahead == st {
+		s.ahead = nil
+	}
+	if s.speculator != nil {
+		s.guessAgain(st)
+	}
 }
 
 func (s *scheduler) stats() Stats {

@@ -205,11 +205,11 @@ func (s *transcript) step() {
 	note()
 
 	var words []string
-	for rank, f := range cmp.Or(next, &step{}).forwards {
+	for rank, b := range cmp.Or(next, &step{}).batches {
 		if len(s.groups) > 1 {
 			words = append(words, fmt.Sprintf("rank%d:", rank))
 		}
-		for _, c := range f.chunks {
+		for _, c := range b.forward.chunks {
 			words = append(words, fmt.Sprintf("%s[%d:%d]", seated[[2]int{rank, int(c.seat)}], c.start, c.start+len(c.tokens)))
 		}
 	}

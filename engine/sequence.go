@@ -122,9 +122,17 @@ func (s *sequence) accept(r row) bool {
 	return true
 }
 
-// extend adds a drawn token, and returns the event that reports it.
-func (s *sequence) extend(t Token) (Event, error) {
-	e := Event{Prompt: s.scores, CachedTokens: s.cached, Experts: s.report()}
+// end gives up the sequence's place on a rank, if it has one.
+func (s *sequence) end() {
+	if s.group != nil {
+		s.group.evict(s)
+	}
+	s.ended = true
+}
+
+// extend adds one drawn token, and returns the event that reports it.
+func (s *sequence) extend(drawn []Token) (Event, error) {
+	t, e := drawn[0], Event{Prompt: s.scores, CachedTokens: s.cached, Experts: s.report()}
 	s.scores = nil
 	s.drawing--
 	if s.MaxTokens == 0 {
@@ -132,7 +140,7 @@ func (s *sequence) extend(t Token) (Event, error) {
 		return e, nil
 	}
 	s.guess.compare(t.ID)
-	s.tokens, e.Tokens = append(s.tokens, t.ID), []Token{t}
+	s.tokens, e.Tokens = append(s.tokens, t.ID), drawn
 	switch {
 	case slices.Contains(s.StopTokens, t.ID):
 		e.Finish = FinishStop

@@ -192,7 +192,7 @@ func (r *toyRank) sample(s sample) (out result) {
 			r.last[d.Seat], taken[d.Seat] = token, true
 			r.seats[d.Seat].seen += advance(0, token)
 		}
-		out.drawn = append(out.drawn, ops.Drawn{Token: token, Logprob: score(state, token)})
+		out.drawn = append(out.drawn, Token{ID: token, Logprob: score(state, token)})
 	}
 	return out
 }
@@ -217,8 +217,9 @@ func toyLayout(ranks, pages, seats, tokens int) *layout {
 }
 
 func newSimulation(l *layout, span int) *simulation {
+	l.span = span
 	s := &simulation{scheduler: newScheduler(l, len(l.pages)*l.seats), events: map[*sequence]Event{}}
-	s.span = span
+	s.crowd = 2 // so that few sequences are enough for several goroutines
 	for range l.pages {
 		input := new(ops.Arena).New(ops.I32, forwardInputSize(l))
 		s.ranks = append(s.ranks, &toyRank{
@@ -242,8 +243,8 @@ func (s *simulation) busy() bool { return s.last != nil || !s.idle() }
 // turn is one turn of the leader's loop. It returns the step planned, and the outputs of the one before.
 func (s *simulation) turn() (next *step, outputs []output) {
 	if next = s.plan(); next != nil {
-		for rank, f := range next.forwards {
-			s.ranks[rank].forward(f)
+		for rank, b := range next.batches {
+			s.ranks[rank].forward(b.forward)
 		}
 	} else if s.last == nil && !s.idle() {
 		panic("the scheduler is stuck")
@@ -251,15 +252,19 @@ func (s *simulation) turn() (next *step, outputs []output) {
 	if s.last != nil {
 		s.clock = s.clock.Add(time.Duration((1 + s.price*float64(s.last.extra)) * float64(time.Second)))
 		s.arrived(s.last, s.clock)
-		outputs = s.commit(s.last, s.results)
+		s.commit(s.last, s.results)
+		for _, b := range s.last.batches {
+			outputs = append(outputs, b.outputs...)
+		}
 	}
 	for _, o := range outputs {
 		e := s.events[o.seq]
 		s.events[o.seq] = Event{Prompt: append(e.Prompt, o.event.Prompt...), Tokens: append(e.Tokens, o.event.Tokens...), Finish: o.event.Finish}
 	}
 	if s.last, s.results = next, nil; next != nil {
-		for rank, m := range s.sample(next) {
-			s.results = append(s.results, s.ranks[rank].sample(m))
+		s.sample(next)
+		for rank, b := range next.batches {
+			s.results = append(s.results, s.ranks[rank].sample(b.sample))
 		}
 	}
 	return next, outputs

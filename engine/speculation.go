@@ -62,25 +62,29 @@ func (g *guess) compare(token int32) {
 }
 
 // guessAgain asks the drafter about the sequences that a step has extended.
-func (s *scheduler) guessAgain(outputs []output) {
+func (s *scheduler) guessAgain(st *step) {
 	crowded := s.running() > mostGuessed
-	for i, o := range outputs {
-		seq := o.seq
-		if seq.ended || i > 0 && outputs[i-1].seq == seq {
-			continue
+	for rank := range st.batches {
+		outputs := st.batches[rank].outputs
+		for i, o := range outputs {
+			if !o.seq.ended && (i == 0 || outputs[i-1].seq != o.seq) {
+				o.seq.guess.tokens = s.guessFor(o.seq, crowded)
+			}
 		}
-		if _, ok := seq.Constraint.(Rewinder); crowded || seq.Constraint != nil && !ok {
-			seq.guess.tokens = nil
-			continue
-		}
-		tokens := s.speculator.drafter.Draft(seq.tokens, longestDraft+1) // a whole draft's step yields one more
-		if end := slices.IndexFunc(tokens, func(id int32) bool {
-			return id < 0 || int(id) >= s.vocab || slices.Contains(seq.StopTokens, id)
-		}); end >= 0 {
-			tokens = tokens[:end]
-		}
-		seq.guess.tokens = tokens
 	}
+}
+
+func (s *scheduler) guessFor(seq *sequence, crowded bool) []int32 {
+	if _, ok := seq.Constraint.(Rewinder); crowded || seq.Constraint != nil && !ok {
+		return nil
+	}
+	tokens := s.speculator.drafter.Draft(seq.tokens, longestDraft+1) // a whole draft's step yields one more
+	if end := slices.IndexFunc(tokens, func(id int32) bool {
+		return id < 0 || int(id) >= s.vocab || slices.Contains(seq.StopTokens, id)
+	}); end >= 0 {
+		return tokens[:end]
+	}
+	return tokens
 }
 
 // candidate is a token that could be drafted, and the chance that it and those before it are right.

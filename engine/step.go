@@ -56,9 +56,8 @@ type seatMask struct {
 
 // result answers a sample.
 type result struct {
-	drawn   []ops.Drawn
-	asked   []ops.Draw // tells how much of each Drawn holds data; it does not travel
-	touched int        // as in StepInfo
+	drawn   []Token // one for each row; its ID may be ops.Broken
+	touched int     // as in StepInfo
 
 	routing []int16 // of the traces: [tokens, sparse layers, topK]
 	reading *reading
@@ -123,20 +122,9 @@ func (r *result) code(c *codec) {
 	optional(c, &r.reading, (*reading).code)
 	number(c, &r.staging.serial)
 	array(c, &r.staging.failure)
-	row := 0
-	each(c, &r.drawn, func(c *codec, d *ops.Drawn) {
-		var top int32
-		if !c.reading {
-			top, row = max(r.asked[row].Top, 0), row+1
-		}
-		if number(c, &top); top < 0 || top > ops.MaxTopLogprobs {
-			top, c.err = 0, errMalformed
-		}
-		logprob := [1]float32{d.Logprob}
-		number(c, &d.Token)
-		c.bytes(ops.Bytes(logprob[:]))
-		c.bytes(ops.Bytes(d.TopTokens[:top]))
-		c.bytes(ops.Bytes(d.TopLogprobs[:top]))
-		d.Logprob = logprob[0]
+	each(c, &r.drawn, func(c *codec, t *Token) {
+		number(c, &t.ID)
+		float(c, &t.Logprob)
+		array(c, &t.Top)
 	})
 }

@@ -20,6 +20,7 @@ type stream struct {
 
 func (s *stream) push(e Event, err error) {
 	s.mu.Lock()
+	called := s.unread // the reader has been called for that output, and will find this too
 	switch {
 	case err != nil:
 		s.err = err
@@ -33,6 +34,9 @@ func (s *stream) push(e Event, err error) {
 		s.err = io.EOF
 	}
 	s.mu.Unlock()
+	if called {
+		return
+	}
 	select {
 	case s.ready <- struct{}{}:
 	default:

@@ -98,31 +98,31 @@ func suggestTeams(c Config, m *models.Model, sites []site, context int) (advice 
 // byTeam checks the ranks' results of a step, and makes one of each team's. It returns nil if that has ended the crew.
 func (c *crew) byTeam(st *step, results []result) (merged []result) {
 	size := c.layout.teamSize()
-	for team, rows := range st.rows {
-		ranks := results[team*size:][:size]
+	for team := range st.batches {
+		b, ranks := &st.batches[team], results[team*size:][:size]
 		sum := result{drawn: ranks[0].drawn}
 		for member, r := range ranks {
-			if err := checkResult(r, sum.drawn, len(rows), countIDs(st.traces[team], member, size)); err != nil {
+			if err := checkResult(r, sum.drawn, len(b.rows), countIDs(b.traces, member, size)); err != nil {
 				c.fail(team*size+member, err)
 				return nil
 			}
 			sum.touched += r.touched
 		}
-		sum.routing = interleave(st.traces[team], ranks)
+		sum.routing = interleave(b.traces, ranks)
 		merged = append(merged, sum)
 	}
 	return merged
 }
 
 // checkResult holds a rank to the draws of its team's first, since each goes on from the tokens that it drew itself.
-func checkResult(r result, first []ops.Drawn, rows, routed int) error {
+func checkResult(r result, first []Token, rows, routed int) error {
 	if len(r.drawn) != rows {
 		return fmt.Errorf("it answered %d rows of %d", len(r.drawn), rows)
 	} else if len(r.routing) != routed {
 		return fmt.Errorf("it answered %d routed experts of %d", len(r.routing), routed)
 	}
 	for i := range first {
-		if ours, theirs := r.drawn[i].Token, first[i].Token; ours != theirs {
+		if ours, theirs := r.drawn[i].ID, first[i].ID; ours != theirs {
 			return fmt.Errorf("it drew token %d, and the first rank of its attention group %d from the same logits", ours, theirs)
 		}
 	}
