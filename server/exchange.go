@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -25,11 +24,11 @@ type exchange struct {
 	began   time.Time
 
 	route     string // a key of routes, or "other": never the client's text
-	parameter string
-	quiet     bool
+	parameter string // what stands for {model} in the route
+	quiet     bool   // as the route is
 
-	reply   *openai.Reply
-	release func()
+	reply   *openai.Reply // nil unless the request generates
+	release func()        // if set, it cancels the reply and stops watching conn
 	failure *openai.Error
 }
 
@@ -94,49 +93,4 @@ func (x *exchange) finish() {
 		attrs = append(attrs, slog.String("param", e.Param))
 	}
 	x.config.Log.LogAttrs(context.Background(), level, "request", attrs...)
-}
-
-// stream replies with server-sent events.
-func (x *exchange) stream() {
-	r := &x.http.Response
-	r.Header.SetContentType("text/event-stream; charset=utf-8")
-	r.Header.Set("Cache-Control", "no-cache")
-	r.Header.Set("X-Accel-Buffering", "no") // for nginx
-	r.ImmediateHeaderFlush = true
-	r.SetBodyStream(&eventStream{x: x}, -1)
-}
-
-// eventStream is a streamed reply's body. fasthttp sends what each Read returns at once, and always calls Close.
-type eventStream struct {
-	x       *exchange
-	pending bytes.Buffer
-	ended   bool
-}
-
-func (s *eventStream) Read(p []byte) (int, error) {
-	for s.pending.Len() == 0 {
-		events, err := s.x.reply.Next()
-		if s.ended = err != nil; s.ended {
-			return 0, err
-		}
-		for _, e := range events {
-			if e.Name != "" {
-				s.pending.WriteString("event: " + e.Name + "\n")
-			}
-			s.pending.WriteString("data: ")
-			s.pending.Write(e.Data)
-			s.pending.WriteString("\n\n")
-		}
-	}
-	return s.pending.Read(p)
-}
-
-func (s *eventStream) Close() error {
-	if err := s.x.reply.Err(); err != nil {
-		s.x.failure = openai.AsError(err)
-	} else if !s.ended {
-		s.x.failure = openai.AsError(context.Canceled)
-	}
-	s.x.finish()
-	return nil
 }

@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -18,7 +17,7 @@ type route struct {
 	method string
 	handle func(*exchange) error
 	open   bool // it is handled without a key
-	quiet  bool // it is polled by machines, and is not logged
+	quiet  bool // it is polled by machines, and is logged and counted only for a wrong key
 	early  bool // it works before the model is ready
 }
 
@@ -98,29 +97,6 @@ func noRoute(path string) error {
 		message += "; a client's base URL should end in /v1"
 	}
 	return &openai.Error{Status: http.StatusNotFound, Message: message, Code: "unknown_url"}
-}
-
-func generate(x *exchange) error {
-	body, err := x.body()
-	if err != nil {
-		return err
-	}
-	// fasthttp's own context ends at shutdown, when running requests must go on.
-	ctx, cancel := context.WithCancel(context.Background())
-	stop := x.conn.watch(cancel)
-	x.release = func() {
-		cancel()
-		stop()
-	}
-	request := openai.Request{Endpoint: openai.Endpoint(x.route), Body: body, Observe: x.metrics.observe}
-	if x.reply, err = x.service.Start(ctx, request); err != nil {
-		return err
-	}
-	if x.reply.Streamed() {
-		x.stream()
-		return nil
-	}
-	return x.send(x.reply.Collect())
 }
 
 // convert makes a handler of a method that answers at once.
