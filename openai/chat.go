@@ -59,9 +59,6 @@ type chatCall struct {
 	} `json:"function"`
 }
 
-// null is JSON's null, in a field that is left out when it holds nothing.
-var null = (*string)(nil)
-
 func (f *chatFormat) choice(d delta) (chatChoice, *chatMessage) {
 	c := chatChoice{Index: d.index, outcome: f.outcome(d)}
 	if d.finish == engine.FinishStop && d.calls > 0 {

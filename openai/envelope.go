@@ -25,9 +25,9 @@ type outcome struct {
 	Routing      routing `json:"routed_experts,omitzero"`
 }
 
-func (s *Service) readEnvelope(body object, idPrefix, object string) envelope {
+func (s *Service) readEnvelope(body object, idPrefix, kind string) envelope {
 	return envelope{
-		ID: newID(idPrefix), Object: object, Created: time.Now().Unix(), Model: s.model.Name,
+		ID: newID(idPrefix), Object: kind, Created: time.Now().Unix(), Model: s.model.Name,
 		withUsage: body.get("stream_options").object().get("include_usage").flag(false),
 		withIDs:   body.get("return_token_ids").flag(s.model.tokenizer == nil), // with no text, ids are all there is
 	}

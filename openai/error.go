@@ -78,15 +78,3 @@ func contain(err *error) {
 		*err = &Error{Status: http.StatusInternalServerError, Message: fmt.Sprint("internal error: ", p), Code: "internal_error"}
 	}
 }
-
-// dict is a JSON object that is written once and has no shape worth a name.
-type dict = map[string]any
-
-// orNull makes the zero value JSON's null.
-func orNull[T comparable](v T) *T {
-	var zero T
-	if v == zero {
-		return nil
-	}
-	return &v
-}

@@ -18,7 +18,7 @@ const (
 	maxMessages     = 32768   // also a message's parts, and the input items of a response
 	maxTools        = 1024    // also the calls in one message
 	maxToolsBytes   = 4 << 20 // the tools together; also a template's other arguments
-	maxSchemaBytes  = 1 << 20 // a schema, a regular expression, or a list of choices
+	maxSchemaBytes  = 1 << 20 // a schema, or a list of choices
 	maxStops        = 64
 	maxStopBytes    = 1024
 	maxStopTokens   = 1024

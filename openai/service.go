@@ -2,6 +2,9 @@
 // It knows nothing of how a request arrives: the server, the batch command and the terminal chat all go through it.
 //
 //	validate -> template -> tokenize -> engine -> detokenize -> stop strings -> parsers -> reply
+//
+// Each endpoint reads its body into a task, which is submitted as one request to the engine for each choice. A choice
+// turns the engine's events into deltas, and the endpoint's format writes those as a stream or, added up, as one body.
 package openai
 
 import (
