@@ -27,7 +27,7 @@ func (t *Tokenizer) Escape(text string) string {
 		return text
 	}
 	// Normalizing makes a control token of other characters, and does not say of which.
-	return guardAfter(Unescape(text), func(rest string) bool {
+	return guardAfter(unescape(text), func(rest string) bool {
 		_, n := utf8.DecodeRuneInString(rest)
 		next, _ := utf8.DecodeRuneInString(rest[n:])
 		return !unicode.IsMark(next)
@@ -52,8 +52,8 @@ func guardAfter(text string, where func(rest string) bool) string {
 	return b.String() + text[done:]
 }
 
-// Unescape removes the marks of [Tokenizer.Escape].
-func Unescape(text string) string { return strings.ReplaceAll(text, guard, "") }
+// unescape removes the marks of [Tokenizer.Escape].
+func unescape(text string) string { return strings.ReplaceAll(text, guard, "") }
 
 // EncodeEscaped is [Tokenizer.Encode] for a text with parts that came from [Tokenizer.Escape].
 // The marks themselves give no ids.

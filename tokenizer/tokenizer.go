@@ -26,8 +26,8 @@ type Tokenizer struct {
 	model           *bpe
 	prefix, suffix  []int32 // what the post-processor puts around a text
 
-	added    map[string]int32
-	special  map[int32]bool
+	added    map[string]int32 // ids of the added tokens
+	special  map[int32]bool   // for every added token, whether it is special
 	spelling spelling
 }
 
@@ -85,7 +85,7 @@ func (t *Tokenizer) encode(text string, escaped bool) []int32 {
 				continue
 			}
 			if escaped {
-				inner.text = Unescape(inner.text)
+				inner.text = unescape(inner.text)
 			}
 			for _, w := range t.preTokenizer.apply([]word{{inner.text, outer.first && inner.first}}) {
 				e.encode(w.text)

@@ -184,7 +184,7 @@ func FuzzEscape(f *testing.F) {
 				t.Errorf("%q between two of %s gives %v", text, frame, ids)
 			}
 		}
-		if got := tiny.Decode(tiny.EncodeEscaped(tiny.Escape(text))); got != text || Unescape(tiny.Escape(text)) != text {
+		if got := tiny.Decode(tiny.EncodeEscaped(tiny.Escape(text))); got != text || unescape(tiny.Escape(text)) != text {
 			t.Errorf("%q comes back as %q", text, got)
 		}
 	})
