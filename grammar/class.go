@@ -23,10 +23,7 @@ const (
 // class is a set of symbols: the first and last of each range, in order, as regexp/syntax has them.
 type class []rune
 
-var (
-	allSymbols = class{0, lastSymbol}
-	anySymbol  = allSymbols.node()
-)
+var allSymbols = class{0, lastSymbol}
 
 func (c class) has(r rune) bool {
 	i, found := slices.BinarySearch(c, r)

@@ -9,12 +9,12 @@
 // A forced tool call after reasoning is a composition:
 //
 //	grammar.Sequence(
-//		vocabulary.Until("</think>"), grammar.Space(),
+//		vocabulary.Until("</think>"),
 //		vocabulary.Markup(`<tool_call>{"name": "weather", "arguments": `), arguments, vocabulary.Markup("}</tool_call>"))
 //
 // Output is always valid UTF-8, though a token may hold part of a character. Every allowed token leaves a way to
 // finish, given a vocabulary with a token for each byte. A special token is never taken for the text of its name:
-// it appears only through [Token], [Vocabulary.Markup], [Vocabulary.Until], [Vocabulary.Unless] and [Anything].
+// it appears only through [Vocabulary.Markup], [Vocabulary.Until] and [Vocabulary.Unless].
 //
 // The work for one mask is limited, and its mean over an output more tightly, so that no request holds up the others.
 // Only a very ambiguous expression, or an object with several thousand optional properties, reaches a limit; see
@@ -29,24 +29,3 @@
 // ends of those that leave the run are walked, once for all its lengths. Positions that differ only in a count far
 // from its limits share one mask.
 package grammar
-
-// Limits on what is accepted. Each is refused with an error that names it.
-const (
-	maxSchemaBytes  = 1 << 20
-	maxSchemaDepth  = 128     // of the schema's own JSON
-	maxSchemaWork   = 200_000 // subschemas as anyOf multiplies them, properties, values and parts of patterns
-	maxSchemasWork  = 500_000 // the same, over the schemas of one request
-	maxPatternBytes = 8 << 10
-	maxChoices      = 10_000 // also of an enum
-	maxChoiceBytes  = 1 << 20
-	maxNodes        = 1 << 20   // of a compiled expression
-	maxStepWork     = 500_000   // positions visited for one mask or token
-	maxMeanWork     = 25_000    // the same, for each token of an output in the long run
-	maxWorkDebt     = 2_000_000 // how far an output may run ahead of that
-)
-
-// Limits on what is kept, in bytes.
-const (
-	maxGrammarMemory = 64 << 20
-	maxCacheMemory   = 256 << 20
-)

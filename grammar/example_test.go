@@ -22,7 +22,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	g, err := vocabulary.Compile(grammar.Sequence(vocabulary.Until("[/THINK]"), grammar.Space(), answer))
+	g, err := vocabulary.Compile(grammar.Sequence(vocabulary.Until("[/THINK]"), answer))
 	if err != nil {
 		log.Fatal(err)
 	}

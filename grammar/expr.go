@@ -33,11 +33,6 @@ func Text(s string) Expr {
 	return Expr{text(s)}
 }
 
-// Token matches one special token. Compile refuses the id of any other.
-func Token(id int32) Expr {
-	return Expr{&node{kind: kindTokens, lo: int(id), hi: int(id), named: true}}
-}
-
 // Sequence matches its parts one after another.
 func Sequence(parts ...Expr) Expr { return Expr{seq(nodes(parts)...)} }
 
@@ -67,12 +62,6 @@ func Choice(texts ...string) (Expr, error) {
 	return Expr{anyText(texts)}, nil
 }
 
-// Space matches up to eight spaces, tabs and newlines, or none: what a model may put between two parts.
-func Space() Expr { return Expr{repeat(oneOf(" \t\n"), 0, 8)} }
-
-// Anything matches any output, special tokens included.
-func Anything() Expr { return Expr{repeat(anySymbol, 0, Unbounded)} }
-
 type kind uint8
 
 const (
@@ -88,7 +77,6 @@ const (
 // while the stack grows. Every node but nothing matches some output, so no position is a dead end.
 type node struct {
 	kind   kind
-	named  bool   // of kindTokens: the caller chose the id
 	fewest uint16 // see fewestBytes
 	lo, hi int
 	text   string

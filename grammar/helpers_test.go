@@ -133,3 +133,6 @@ func allTexts(alphabet string, length int) []string {
 	}
 	return texts
 }
+
+// spaces may be empty, so a repetition of it is very ambiguous.
+var spaces = Expr{repeat(oneOf(" \t\n"), 0, 8)}

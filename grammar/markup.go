@@ -15,7 +15,7 @@ func (v *Vocabulary) Markup(s string) Expr {
 		if symbol < firstToken {
 			plain = append(plain, symbol)
 		} else {
-			parts, plain = append(parts, Text(string(plain)), Token(symbol-firstToken)), nil
+			parts, plain = append(parts, Text(string(plain)), Expr{class{symbol, symbol}.node()}), nil
 		}
 	}
 	return Sequence(append(parts, Text(string(plain)))...)
@@ -51,7 +51,7 @@ func (v *Vocabulary) scan(markers map[string]Expr, otherwise *node) Expr {
 		}
 	}
 	if partial == nil {
-		return Anything()
+		return Expr{repeat(allSymbols.node(), 0, Unbounded)}
 	}
 	slices.SortStableFunc(partial, func(a, b place) int { return len(b.read) - len(a.read) })
 	start, targets := partial[len(partial)-1].node, slices.Concat(whole, partial[:len(partial)-1])

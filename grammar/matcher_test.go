@@ -11,7 +11,7 @@ import (
 
 func TestMaskAgreesWithAccept(t *testing.T) {
 	r := seeded(2)
-	exprs := []Expr{JSONObject(), Anything(), Sequence(toy.Until("</think>"), Space(), JSONObject()), toy.Until("[/THINK]a"),
+	exprs := []Expr{JSONObject(), toy.Unless(nil), Sequence(toy.Until("</think>"), spaces, JSONObject()), toy.Until("[/THINK]a"),
 		toy.Unless(map[string]Expr{"<|call|>": JSONObject(), "ab": Text("c")})}
 	for _, pattern := range []string{`[a-z]{0,3}\.`, `[a-z]{1,2}[a-z0-9]`, `[a-z]{0,2}|abab`, `.{0,2}é`, `a?[a-z]{33}`, `[a-z]{2}1|[a-z]{4}2|\w3`} {
 		exprs = append(exprs, must(Regex(pattern)))
@@ -70,11 +70,11 @@ func TestAllowedTokens(t *testing.T) {
 		{"a name is text", Text("<|call|>"), stops, nil, []string{"<"}},
 		{"a name is markup", toy.Markup("b<|call|>c"), stops, []string{"b"}, []string{"<|call|>"}},
 		{"the longest name", toy.Markup("<|call|>s"), stops, nil, []string{"<|call|>s"}},
-		{"a stop that ends the expression", Token(call), []int32{eos, call}, nil, []string{"<|call|>"}},
-		{"a stop that would cut it short", Sequence(Token(call), Text("b")), []int32{call}, nil, nil},
+		{"a stop that ends the expression", toy.Markup("<|call|>"), []int32{eos, call}, nil, []string{"<|call|>"}},
+		{"a stop that would cut it short", Sequence(toy.Markup("<|call|>"), Text("b")), []int32{call}, nil, nil},
 		{"a marker over tokens", Sequence(toy.Until("</think>"), Text("\nb")), stops, []string{"[/THINK]", "<", "</", "think", ">\n"}, []string{"b"}},
 		{"a special marker", Sequence(toy.Until("[/THINK]"), Text("b")), stops, []string{"<|call|>", "hello", "[/THINK]"}, []string{"b"}},
-		{"a repeat's least", Repeat(Either(Text("b"), Token(call)), 2, 3), stops, []string{"b"}, []string{"b", "<|call|>"}},
+		{"a repeat's least", Repeat(Either(Text("b"), toy.Markup("<|call|>")), 2, 3), stops, []string{"b"}, []string{"b", "<|call|>"}},
 		{"a repeat's most", Repeat(Text("b"), 2, 3), stops, []string{"b", "b", "b"}, []string{"<|end|>"}},
 	} {
 		if got := after(t, c.e, c.stops, c.before...); !slices.Equal(got, c.want) {
@@ -152,7 +152,7 @@ func TestRefusedTokenChangesNothing(t *testing.T) {
 }
 
 func TestRewindForgetsTokensAndFailure(t *testing.T) {
-	m := must(toy.Compile(Either(Text("b"), Sequence(Text("ccc"), Repeat(Space(), 0, 1<<29))))).Matcher([]int32{eos})
+	m := must(toy.Compile(Either(Text("b"), Sequence(Text("ccc"), Repeat(spaces, 0, 1<<29))))).Matcher([]int32{eos})
 	want, rewind := allowed(m), m.Mark()
 	if errors.Join(m.Accept('c'), m.Accept('c')) != nil || allowed(m) != nil {
 		t.Fatal("the guesses do not lead to a failure")
@@ -163,7 +163,7 @@ func TestRewindForgetsTokensAndFailure(t *testing.T) {
 }
 
 func TestMatchersDoNotRepeatHopelessWork(t *testing.T) {
-	g := must(toy.Compile(Sequence(Text("c"), Repeat(Space(), 0, 1<<29))))
+	g := must(toy.Compile(Sequence(Text("c"), Repeat(spaces, 0, 1<<29))))
 	for _, first := range []bool{true, false} {
 		m, before := g.Matcher([]int32{eos}), g.automaton.clock
 		if ids := allowed(m); ids != nil || !errors.Is(m.Err(), errTooComplex) || (g.automaton.clock > before) != first {
@@ -175,7 +175,7 @@ func TestMatchersDoNotRepeatHopelessWork(t *testing.T) {
 func TestCompileRefusals(t *testing.T) {
 	for want, e := range map[string]Expr{
 		"no output": Sequence(Text("a"), Either()), "can satisfy": Repeat(Text("a"), 2, 1), "satisfy the": Text("\xff"),
-		"token 97 is not": Token('a'), "too ambiguous": Repeat(Space(), 0, 1<<29),
+		"too ambiguous": Repeat(spaces, 0, 1<<29),
 	} {
 		if _, err := toy.Compile(e); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -191,7 +191,7 @@ func TestCompileRefusals(t *testing.T) {
 }
 
 func TestAmbiguityFailsOnlyItsOwnMatcher(t *testing.T) {
-	g := must(toy.Compile(Either(Text("b"), Sequence(Text("a"), Repeat(Space(), 0, 1<<29)))))
+	g := must(toy.Compile(Either(Text("b"), Sequence(Text("a"), Repeat(spaces, 0, 1<<29)))))
 	m := g.Matcher([]int32{eos})
 	if ids := allowed(m); ids != nil || !errors.Is(m.Err(), errTooComplex) || !errors.Is(m.Accept('b'), errTooComplex) {
 		t.Errorf("allows %v, with error %v", ids, m.Err())

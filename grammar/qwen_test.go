@@ -86,7 +86,7 @@ var workloads = []struct {
 	{
 		"reasoning then a new schema each",
 		func(v *Vocabulary, request int) Expr {
-			return Sequence(v.Until("</think>"), Space(), orderSchema(request))
+			return Sequence(v.Until("</think>"), spaces, orderSchema(request))
 		},
 		func(r *rand.Rand) string { return prose(r, 200) + "</think>\n\n" + randomOrder(r) },
 	},

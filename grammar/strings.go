@@ -92,27 +92,3 @@ func (c *compiler) characters(m *schema) *node {
 	}
 	return n
 }
-
-// anchored returns an expression that matches, from start to end, the strings in which re is found.
-func anchored(re *syntax.Regexp) *syntax.Regexp {
-	if re.Op == syntax.OpAlternate || re.Op == syntax.OpCapture {
-		for i, sub := range re.Sub {
-			re.Sub[i] = anchored(sub)
-		}
-		return re
-	}
-	subs := []*syntax.Regexp{re}
-	if re.Op == syntax.OpConcat {
-		subs = re.Sub
-	}
-	padding := func() *syntax.Regexp {
-		return &syntax.Regexp{Op: syntax.OpStar, Sub: []*syntax.Regexp{{Op: syntax.OpAnyChar}}}
-	}
-	if subs[0].Op != syntax.OpBeginText {
-		subs = append([]*syntax.Regexp{{Op: syntax.OpBeginText}, padding()}, subs...)
-	}
-	if subs[len(subs)-1].Op != syntax.OpEndText {
-		subs = append(subs, padding(), &syntax.Regexp{Op: syntax.OpEndText})
-	}
-	return &syntax.Regexp{Op: syntax.OpConcat, Sub: subs}
-}

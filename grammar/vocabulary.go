@@ -95,9 +95,6 @@ func (v *Vocabulary) Compile(e Expr) (*Grammar, error) {
 	}
 	var encoded []byte
 	for _, n := range list {
-		if n.named && !v.special(int32(n.lo)) {
-			return nil, fmt.Errorf("token %d is not a special token", n.lo)
-		}
 		encoded = n.encode(encoded, index)
 	}
 	g := v.grammar(sha256.Sum256(encoded), root, len(encoded)+128*len(list))
