@@ -16,7 +16,7 @@ var globals = map[string]Func{
 
 func newDict(a Args) *Dict {
 	d := &Dict{}
-	for _, source := range a.Positional {
+	for _, source := range a.positional {
 		if other, ok := source.(*Dict); ok {
 			source = &List{Items: other.pairs()}
 		}

@@ -155,11 +155,11 @@ func (p *parser) test() func(*scope, any) any {
 	var args func(*scope) Args
 	if kind := p.tokens[0].kind; kind == literal || p.at("[", "{") || kind == nameToken && !p.at("else", "or", "and") {
 		only := p.postfix(p.primary())
-		args = func(s *scope) Args { return Args{Positional: []any{only(s)}} }
+		args = func(s *scope) Args { return Args{positional: []any{only(s)}} }
 	} else {
 		args = p.arguments()
 	}
-	return func(s *scope, v any) any { return applyTest(name, v, args(s).Positional) != negated }
+	return func(s *scope, v any) any { return applyTest(name, v, args(s).positional) != negated }
 }
 
 func (p *parser) unary() expression {
@@ -240,7 +240,7 @@ func (p *parser) arguments() func(*scope) Args {
 	return func(s *scope) Args {
 		a := Args{evaluate(s, positional), slices.Clip(names), evaluate(s, named)}
 		if list != nil {
-			a.Positional = append(a.Positional, iterate(list(s))...)
+			a.positional = append(a.positional, iterate(list(s))...)
 		}
 		if mapping != nil {
 			d := as[*Dict](mapping(s), "a mapping")

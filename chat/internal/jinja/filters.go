@@ -18,7 +18,7 @@ func applyFilter(name string, v any, a Args) any {
 	case "title":
 		return titleWord.ReplaceAllStringFunc(str(v), capitalize)
 	case "format":
-		return percentFormat(str(v), a.Positional)
+		return percentFormat(str(v), a.positional)
 	case "indent":
 		return indent(asString(v), a)
 	case "string":
@@ -115,7 +115,7 @@ func sequenceFilter(name string, v any, a Args) any {
 	case "map":
 		return mapFilter(v, a)
 	case "select", "reject", "selectattr", "rejectattr":
-		return selectFilter(name, v, a.Positional)
+		return selectFilter(name, v, a.positional)
 	}
 	panic(fail("the filter %q is not supported", name))
 }
@@ -203,9 +203,9 @@ func mapFilter(v any, a Args) any {
 	if !truthy(v) {
 		return &List{lazy: true}
 	}
-	if len(a.Positional) > 0 {
-		name := asString(a.Positional[0])
-		a.Positional = a.Positional[1:]
+	if len(a.positional) > 0 {
+		name := asString(a.positional[0])
+		a.positional = a.positional[1:]
 		return &List{Items: mapItems(iterate(v), func(item any) any { return applyFilter(name, item, a) }), lazy: true}
 	}
 	args := a.bind("attribute", "default")

@@ -156,7 +156,7 @@ func rsplit(s string, a Args) any {
 	if isString(args[0]) {
 		args[0] = reverse(asString(args[0]))
 	}
-	parts := split(reverse(s), Args{Positional: args})
+	parts := split(reverse(s), Args{positional: args})
 	slices.Reverse(parts)
 	for i, part := range parts {
 		parts[i] = reverse(part)
@@ -221,8 +221,8 @@ func braceFormat(s string, a Args) any {
 			name = strconv.Itoa(next)
 			next++
 		}
-		if i, err := strconv.Atoi(name); err == nil && i >= 0 && i < len(a.Positional) {
-			return str(a.Positional[i])
+		if i, err := strconv.Atoi(name); err == nil && i >= 0 && i < len(a.positional) {
+			return str(a.positional[i])
 		}
 		if i := slices.Index(a.names, name); i >= 0 {
 			return str(a.named[i])

@@ -6,27 +6,6 @@ import (
 	"strings"
 )
 
-var comparisons = map[string]func(a, b any) bool{
-	"==": equal,
-	"!=": func(a, b any) bool { return !equal(a, b) },
-	"<":  func(a, b any) bool { return order(a, b) < 0 },
-	"<=": func(a, b any) bool { return order(a, b) <= 0 },
-	">":  func(a, b any) bool { return order(a, b) > 0 },
-	">=": func(a, b any) bool { return order(a, b) >= 0 },
-	"in": func(a, b any) bool { return contains(b, a) },
-}
-
-func contains(container, v any) bool {
-	if isString(container) {
-		return strings.Contains(asString(container), asString(v))
-	}
-	if d, ok := container.(*Dict); ok {
-		_, found := d.Get(v)
-		return found
-	}
-	return slices.ContainsFunc(iterate(container), func(item any) bool { return equal(item, v) })
-}
-
 var htmlEscapes = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", `"`, "&#34;", "'", "&#39;")
 
 func toMarkup(v any) markup {
@@ -175,7 +154,7 @@ func (l *loop) attribute(name string) any {
 	case "nextitem":
 		return nth(l.items, l.index+1)
 	case "cycle":
-		return Func(func(a Args) any { return nth(a.Positional, l.index%max(1, len(a.Positional))) })
+		return Func(func(a Args) any { return nth(a.positional, l.index%max(1, len(a.positional))) })
 	}
 	panic(fail("loop.%s is not supported", name))
 }

@@ -1,9 +1,7 @@
 package jinja
 
 import (
-	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -96,7 +94,7 @@ type Func func(Args) any
 
 // Args are the arguments of a call.
 type Args struct {
-	Positional []any
+	positional []any
 	names      []string
 	named      []any
 }
@@ -106,11 +104,11 @@ var absent any = struct{}{}
 
 // bind returns the arguments in the order of the parameters' names.
 func (a Args) bind(parameters ...string) []any {
-	if len(a.Positional) > len(parameters) {
-		panic(fail("a call has %d arguments, and takes at most %d", len(a.Positional), len(parameters)))
+	if len(a.positional) > len(parameters) {
+		panic(fail("a call has %d arguments, and takes at most %d", len(a.positional), len(parameters)))
 	}
 	values := slices.Repeat([]any{absent}, len(parameters))
-	copy(values, a.Positional)
+	copy(values, a.positional)
 	for i, name := range a.names {
 		at := slices.Index(parameters, name)
 		if at < 0 {
@@ -270,153 +268,3 @@ func isSpace(r rune) bool { return unicode.IsSpace(r) || r >= 0x1C && r <= 0x1F 
 
 // TrimRight is Python's str.rstrip.
 func TrimRight(text string) string { return strings.TrimRightFunc(text, isSpace) }
-
-// str is what printing a value writes.
-func str(v any) string {
-	switch {
-	case isString(v):
-		return asString(v)
-	case is[undefined](v):
-		return ""
-	}
-	return repr(v, 0)
-}
-
-func repr(v any, depth int) string {
-	checkDepth(depth)
-	var parts []string
-	switch v := v.(type) {
-	case nil:
-		return "None"
-	case undefined:
-		return "Undefined"
-	case bool:
-		if v {
-			return "True"
-		}
-		return "False"
-	case int, bigInt:
-		return fmt.Sprint(v)
-	case float64:
-		return formatFloat(v, "inf", "nan")
-	case string:
-		return quote(v)
-	case *Dict:
-		for _, key := range v.keys {
-			parts = append(parts, repr(key, depth+1)+": "+repr(v.at(key), depth+1))
-		}
-		return "{" + strings.Join(parts, ", ") + "}"
-	case *List:
-		for _, item := range v.Items {
-			parts = append(parts, repr(item, depth+1))
-		}
-		switch {
-		case !v.tuple:
-			return "[" + strings.Join(parts, ", ") + "]"
-		case len(parts) == 1:
-			return "(" + parts[0] + ",)"
-		}
-		return "(" + strings.Join(parts, ", ") + ")"
-	}
-	panic(fail("cannot print %s", describe(v)))
-}
-
-func formatFloat(f float64, infinity, nan string) string {
-	switch size := math.Abs(f); {
-	case math.IsNaN(f):
-		return nan
-	case math.IsInf(f, 1):
-		return infinity
-	case math.IsInf(f, -1):
-		return "-" + infinity
-	case size >= 1e16 || size < 1e-4 && f != 0:
-		return strconv.FormatFloat(f, 'e', -1, 64)
-	case f == math.Trunc(f):
-		return strconv.FormatFloat(f, 'f', -1, 64) + ".0"
-	}
-	return strconv.FormatFloat(f, 'f', -1, 64)
-}
-
-func quote(text string) string {
-	mark := '\''
-	if strings.Contains(text, "'") && !strings.Contains(text, `"`) {
-		mark = '"'
-	}
-	var b strings.Builder
-	b.WriteRune(mark)
-	for _, r := range text {
-		switch i := strings.IndexRune("\n\r\t", r); {
-		case r == mark || r == '\\':
-			b.WriteString(`\` + string(r))
-		case i >= 0:
-			b.WriteString(`\` + "nrt"[i:i+1])
-		case unicode.IsPrint(r):
-			b.WriteRune(r)
-		case r < 0x100:
-			fmt.Fprintf(&b, `\x%02x`, r)
-		case r < 0x10000:
-			fmt.Fprintf(&b, `\u%04x`, r)
-		default:
-			fmt.Fprintf(&b, `\U%08x`, r)
-		}
-	}
-	b.WriteRune(mark)
-	return b.String()
-}
-
-func equal(a, b any) bool { return equalAt(a, b, 0) }
-
-func equalAt(a, b any, depth int) bool {
-	checkDepth(depth)
-	same := func(x, y any) bool { return equalAt(x, y, depth+1) }
-	switch a := a.(type) {
-	case string, markup:
-		return isString(b) && asString(a) == asString(b)
-	case undefined:
-		return is[undefined](b)
-	case Func:
-		return false
-	case *List:
-		b, ok := b.(*List)
-		return ok && a.tuple == b.tuple && slices.EqualFunc(a.Items, b.Items, same)
-	case *Dict:
-		b, ok := b.(*Dict)
-		return ok && len(a.keys) == len(b.keys) && !slices.ContainsFunc(a.keys, func(key any) bool {
-			v, ok := b.Get(key)
-			return !ok || !same(a.at(key), v)
-		})
-	case float64:
-		y, ok := number(b)
-		return ok && a == y
-	}
-	if is[float64](b) {
-		return same(b, a)
-	}
-	if x, ok := integer(a); ok {
-		y, ok := integer(b)
-		return ok && x == y
-	}
-	return a == b
-}
-
-func order(a, b any) int { return orderAt(a, b, 0) }
-
-func orderAt(a, b any, depth int) int {
-	checkDepth(depth)
-	x, numberA := number(a)
-	y, numberB := number(b)
-	switch {
-	case numberA && numberB:
-		return cmp.Compare(x, y)
-	case isString(a) && isString(b):
-		return strings.Compare(asString(a), asString(b))
-	case is[*List](a) && is[*List](b):
-		return slices.CompareFunc(iterate(a), iterate(b), func(x, y any) int {
-			if equal(x, y) {
-				return 0
-			}
-			return orderAt(x, y, depth+1)
-		})
-	}
-	panic(fail("cannot compare %s with %s", describe(a), describe(b)))
-}
