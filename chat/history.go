@@ -16,7 +16,7 @@ func (v *variant) adapt(c Conversation, tools []any) ([]Message, error) {
 	for i := range history {
 		m := &history[i]
 		if m.Role == "" {
-			return nil, refuse("messages[%d] has no role", i)
+			return nil, fmt.Errorf("messages[%d] has no role", i)
 		}
 		if m.Role == "developer" && !v.knowsDeveloper {
 			m.Role = "system"
@@ -28,7 +28,7 @@ func (v *variant) adapt(c Conversation, tools []any) ([]Message, error) {
 		m.ToolCalls = slices.Clone(m.ToolCalls)
 		for j, call := range m.ToolCalls {
 			if call.Function.Name == "" {
-				return nil, refuse("messages[%d].tool_calls[%d] names no function", i, j)
+				return nil, fmt.Errorf("messages[%d].tool_calls[%d] names no function", i, j)
 			}
 			if strings.TrimSpace(call.Function.Arguments) == "" {
 				m.ToolCalls[j].Function.Arguments = "{}"
@@ -157,7 +157,7 @@ func (v *variant) writeTools(history []Message, tools []any) ([]Message, error) 
 	for _, tool := range tools {
 		line, err := jinja.ToJSON(tool)
 		if err != nil {
-			return nil, refuse("tools: %v", err)
+			return nil, fmt.Errorf("tools: %w", err)
 		}
 		lines = append(lines, line)
 	}

@@ -64,14 +64,46 @@ type oracleCase struct {
 
 func (o oracleCase) conversation(t testing.TB) Conversation {
 	t.Helper()
-	c := Conversation{AddGenerationPrompt: o.Prompt == nil, ContinueFinalMessage: o.Continue, Kwargs: o.Kwargs, Now: testTime}
-	if err := json.Unmarshal(o.Messages, &c.Messages); err != nil {
+	c := Conversation{AddGenerationPrompt: o.Prompt == nil, ContinueFinalMessage: o.Continue, Kwargs: o.Kwargs, now: testTime}
+	var err error
+	if c.Messages, err = decodeMessages(o.Messages); err != nil {
 		t.Fatal(err)
 	}
 	if err := json.Unmarshal(o.Tools, &c.Tools); err != nil && o.Tools != nil {
 		t.Fatal(err)
 	}
 	return c
+}
+
+// decodeMessages reads messages as transformers takes them, where a call's arguments are an object or its text.
+func decodeMessages(data []byte) ([]Message, error) {
+	var wire []struct {
+		Role, Content, Name string
+		Reasoning           string `json:"reasoning_content"`
+		ToolCallID          string `json:"tool_call_id"`
+		ToolCalls           []struct {
+			ID       string
+			Function struct {
+				Name      string
+				Arguments json.RawMessage
+			}
+		} `json:"tool_calls"`
+	}
+	if err := json.Unmarshal(data, &wire); err != nil {
+		return nil, err
+	}
+	messages := make([]Message, len(wire))
+	for i, m := range wire {
+		messages[i] = Message{Role: m.Role, Content: Content{m.Content}, Name: m.Name, Reasoning: m.Reasoning, ToolCallID: m.ToolCallID}
+		for _, call := range m.ToolCalls {
+			f := Function{Name: call.Function.Name}
+			if json.Unmarshal(call.Function.Arguments, &f.Arguments) != nil {
+				f.Arguments = string(call.Function.Arguments)
+			}
+			messages[i].ToolCalls = append(messages[i].ToolCalls, ToolCall{call.ID, f})
+		}
+	}
+	return messages, nil
 }
 
 // forEachRendering passes check a function that compares a text with transformers' for a named case.

@@ -29,6 +29,9 @@ type Template struct {
 // tokenNames are the special tokens that transformers shows to a template.
 var tokenNames = []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}
 
+// ErrNoTemplate is the error of [Load] for a model that has no chat template, as base models do not.
+var ErrNoTemplate = errors.New("the model has no chat template")
+
 // Load reads the chat template of the model in dir. With none there, the error is [ErrNoTemplate].
 //
 // It looks in chat_template.jinja and additional_chat_templates/tool_use.jinja, then in tokenizer_config.json, then
@@ -120,15 +123,15 @@ func (t *Template) variant(c Conversation) *variant {
 }
 
 // Render returns the prompt for c. It holds any BOS already, so encode it with no post-processor.
-// An error is an [*Error].
+// An error is the conversation's fault, and its message is fit to show the sender.
 func (t *Template) Render(c Conversation) (string, error) {
 	switch {
 	case len(c.Messages) == 0:
-		return "", refuse("the conversation has no messages")
+		return "", errors.New("the conversation has no messages")
 	case c.ContinueFinalMessage && c.AddGenerationPrompt:
-		return "", refuse("continue_final_message cannot be joined with add_generation_prompt")
+		return "", errors.New("continue_final_message cannot be joined with add_generation_prompt")
 	case len(c.Tools) > 0 && t.withTools.foreignCalls:
-		return "", refuse("tools are not supported for this model: its chat template writes calls in an unknown format")
+		return "", errors.New("tools are not supported for this model: its chat template writes calls in an unknown format")
 	case c.ContinueFinalMessage:
 		return t.variant(c).renderUnfinished(c)
 	}

@@ -83,27 +83,6 @@ func TestLoadNamesWhatIsWrong(t *testing.T) {
 	}
 }
 
-func TestMessagesDecode(t *testing.T) {
-	for text, want := range map[string]Message{
-		`{"role": "user", "content": null}`: {Role: "user"},
-		`{"content": [{"type": "text", "text": "a"}, {"type": "refusal", "refusal": "b"}], "reasoning": "r"}`: {Content: Content{"a", "b"}, Reasoning: "r"},
-		`{"tool_calls": [{"id": "1", "function": {"name": "f", "arguments": "{}"}}, {"function": {"arguments": {"a": 1}}}]}`: {
-			ToolCalls: []ToolCall{{"1", Function{"f", "{}"}}, {"", Function{"", `{"a": 1}`}}},
-		},
-	} {
-		var got Message
-		if err := json.Unmarshal([]byte(text), &got); err != nil || !reflect.DeepEqual(got, want) {
-			t.Errorf("%s: got %+v, %v", text, got, err)
-		}
-	}
-	for content, want := range map[string]string{`[{"type": "image_url"}]`: `"image_url"`, `[{"type": "text"}]`: "no text", `7`: "must be"} {
-		err := json.Unmarshal([]byte(`{"content": `+content+`}`), new(Message))
-		if _, ok := errors.AsType[*Error](err); !ok || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want %q", content, err, want)
-		}
-	}
-}
-
 func TestRenderRefusals(t *testing.T) {
 	template, err := Load(tinyModel)
 	if err != nil {
@@ -122,8 +101,7 @@ func TestRenderRefusals(t *testing.T) {
 		`"x": nested more than`:   {Messages: ask, Kwargs: map[string]json.RawMessage{"x": deep}},
 		"must be an object":       {Messages: ask, Tools: []json.RawMessage{[]byte("1")}},
 	} {
-		_, err := template.Render(c)
-		if _, ok := errors.AsType[*Error](err); !ok || !strings.Contains(err.Error(), want) {
+		if _, err := template.Render(c); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -229,14 +207,18 @@ func FuzzRender(f *testing.F) {
 		templates = append(templates, templateOf(f, format), mustCompile(f, strings.Join(format.signs, "")+"{{ messages | tojson }}"))
 	}
 	f.Fuzz(func(t *testing.T, messages, tool []byte, unfinished bool) {
-		c := Conversation{Tools: []json.RawMessage{tool}, ContinueFinalMessage: unfinished}
-		if json.Unmarshal(messages, &c.Messages) != nil {
+		history, err := decodeMessages(messages)
+		if err != nil {
 			return
 		}
+		before, _ := decodeMessages(messages)
+		c := Conversation{Messages: history, Tools: []json.RawMessage{tool}, ContinueFinalMessage: unfinished}
 		for _, template := range templates {
-			_, err := template.Render(c)
-			if _, ok := errors.AsType[*Error](err); err != nil && !ok {
-				t.Errorf("an error of type %T: %v", err, err)
+			if text, err := template.Render(c); err != nil && text != "" {
+				t.Errorf("got both %q and %v", text, err)
+			}
+			if !reflect.DeepEqual(history, before) {
+				t.Fatalf("the caller's messages became %q", history)
 			}
 		}
 	})

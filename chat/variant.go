@@ -3,10 +3,10 @@ package chat
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/shunt/shunt/chat/internal/jinja"
 )
@@ -76,9 +76,9 @@ func (v *variant) render(c Conversation) (string, error) {
 	}
 	text, err := v.jinja.Render(variables)
 	if raised, ok := errors.AsType[jinja.RaisedError](err); ok {
-		return "", refuse("the model's chat template refuses this conversation: %s", raised)
+		return "", fmt.Errorf("the model's chat template refuses this conversation: %w", raised)
 	} else if err != nil {
-		return "", refuse("the model's chat template cannot render this conversation: %v", err)
+		return "", fmt.Errorf("the model's chat template cannot render this conversation: %w", err)
 	}
 	return text, nil
 }
@@ -90,7 +90,7 @@ func (v *variant) renderUnfinished(c Conversation) (string, error) {
 	c.Messages = slices.Clone(c.Messages)
 	last := &c.Messages[len(c.Messages)-1]
 	if len(last.ToolCalls) > 0 {
-		return "", refuse("continue_final_message cannot continue a message that has tool calls")
+		return "", errors.New("continue_final_message cannot continue a message that has tool calls")
 	}
 	last.Content = Content{last.Content.text() + unfinished}
 	text, err := v.render(c)
@@ -99,112 +99,10 @@ func (v *variant) renderUnfinished(c Conversation) (string, error) {
 	}
 	end := strings.LastIndex(text, strings.TrimSpace(unfinished))
 	if end < 0 {
-		return "", refuse("continue_final_message is set, and the model's chat template drops the final message")
+		return "", errors.New("continue_final_message is set, and the model's chat template drops the final message")
 	}
 	if !strings.HasPrefix(text[end:], unfinished) {
 		return jinja.TrimRight(text[:end]), nil
 	}
 	return text[:end], nil
-}
-
-// variables returns what the template sees.
-func (v *variant) variables(c Conversation) (map[string]any, error) {
-	if c.Now.IsZero() {
-		c.Now = time.Now()
-	}
-	variables := map[string]any{"documents": nil, "strftime_now": jinja.Strftime(c.Now)}
-	for name, token := range v.tokens {
-		variables[name] = token
-	}
-	for name, data := range c.Kwargs {
-		if name == "messages" || name == "tools" || name == "add_generation_prompt" {
-			return nil, refuse("chat_template_kwargs cannot set %q", name)
-		}
-		value, err := jinja.FromJSON(data)
-		if err != nil {
-			return nil, refuse("chat_template_kwargs: %q: %v", name, err)
-		}
-		variables[name] = value
-	}
-	tools, err := v.toolValues(c.Tools)
-	if err != nil {
-		return nil, err
-	}
-	history, err := v.adapt(c, tools)
-	if err != nil {
-		return nil, err
-	}
-	messages := make([]any, len(history))
-	for i, m := range history {
-		messages[i] = v.messageValue(m)
-	}
-	variables["messages"], variables["add_generation_prompt"] = &jinja.List{Items: messages}, c.AddGenerationPrompt
-	if variables["tools"] = nil; len(tools) > 0 {
-		variables["tools"] = &jinja.List{Items: tools}
-	}
-	return variables, nil
-}
-
-func (v *variant) toolValues(tools []json.RawMessage) ([]any, error) {
-	values := make([]any, len(tools))
-	for i, data := range tools {
-		value, err := jinja.FromJSON(data)
-		if err != nil {
-			return nil, refuse("tools[%d]: %v", i, err)
-		}
-		tool, ok := value.(*jinja.Dict)
-		if !ok {
-			return nil, refuse("tools[%d] must be an object", i)
-		}
-		// OpenAI's API lets the description be left out, and Harmony's template fails without one.
-		function, _ := tool.Get("function")
-		if function, ok := function.(*jinja.Dict); ok && v.calls == harmony {
-			if description, _ := function.Get("description"); description == nil {
-				function.Set("description", "")
-			}
-		}
-		if v.sortsTools {
-			jinja.SortKeys(tool)
-		}
-		values[i] = tool
-	}
-	return values, nil
-}
-
-// messageValue leaves out the fields that are empty, since templates test for their presence.
-func (v *variant) messageValue(m Message) *jinja.Dict {
-	d := jinja.DictOf("role", m.Role, "content", m.Content.text())
-	if v.contentParts {
-		d.Set("content", &jinja.List{Items: []any{jinja.DictOf("type", "text", "text", m.Content.text())}})
-	}
-	optional := func(key, value string) {
-		if value != "" {
-			d.Set(key, value)
-		}
-	}
-	optional("name", m.Name)
-	optional("tool_call_id", m.ToolCallID)
-	if v.calls == harmony {
-		optional("thinking", m.Reasoning)
-	} else {
-		optional("reasoning_content", m.Reasoning)
-	}
-	var calls []any
-	for _, call := range m.ToolCalls {
-		var arguments any = call.Function.Arguments
-		// A reply that was cut off leaves arguments that are no object. They stay text, if the template can take that.
-		if value, _ := jinja.FromJSON([]byte(call.Function.Arguments)); !v.stringArguments {
-			if object, ok := value.(*jinja.Dict); ok {
-				arguments = object
-			} else if v.calls.tags != nil {
-				arguments = &jinja.Dict{}
-			}
-		}
-		function := jinja.DictOf("name", call.Function.Name, "arguments", arguments)
-		calls = append(calls, jinja.DictOf("id", call.ID, "type", "function", "function", function))
-	}
-	if calls != nil {
-		d.Set("tool_calls", &jinja.List{Items: calls})
-	}
-	return d
 }
