@@ -157,6 +157,21 @@ func TestBrokenConfigsAreNamed(t *testing.T) {
 	}
 }
 
+func TestTokenizerConfigMayHoldPythonsNumbers(t *testing.T) {
+	model, err := LoadModel(scripted.Folder(t, map[string]string{
+		"tokenizer_config.json": `{"model_max_length": Infinity, "a": [-Infinity, NaN], "bos_token": "NaN"}`,
+		"chat_template.jinja":   "{{ bos_token }} {{ messages[0].content }}",
+	}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	e := scripted.Saying("Hello.")
+	whole(t, NewService(model, e), ChatCompletions, hello)
+	if got := promptOf(e); got != "NaN hi" {
+		t.Errorf("the prompt is %q", got)
+	}
+}
+
 func TestModelWithoutTokenizer(t *testing.T) {
 	model, err := LoadModel(scripted.Path("models/testdata/granitemoe"))
 	if err != nil {
