@@ -7,15 +7,13 @@
 // Products take BF16 operands and accumulate in float32. The residual stream is float32.
 package ops
 
-import (
-	"errors"
-	"io"
-)
+import "errors"
 
 // Backend is one rank's queue of work on one processor. Write, Read and Program.Run take effect in the
 // order of their calls, and may return before they have. One goroutine at a time may call them; Abort and
 // the function that Read returns may be called from any.
 type Backend interface {
+	// Info describes the device, with its free memory as it is now.
 	Info() Info
 
 	// Alloc returns zeroed memory, aligned to 256 bytes, that lives until Close.
@@ -53,21 +51,6 @@ type Compiler interface {
 	Compile(ops ...Op) error
 }
 
-// Filler is a Backend whose tensors are not in host memory. Fill queues the filling of one from a reader, as Write would.
-// Many goroutines may call it at once.
-type Filler interface {
-	Fill(dst Tensor, src io.ReaderAt) error
-}
-
-// Fill fills a tensor from a reader. Many goroutines may call it at once.
-func Fill(b Backend, dst Tensor, src io.ReaderAt) error {
-	if filler, ok := b.(Filler); ok {
-		return filler.Fill(dst, src)
-	}
-	_, err := io.ReadFull(io.NewSectionReader(src, 0, int64(dst.Size())), dst.Host[:dst.Size()])
-	return err
-}
-
 // Program is a recorded list of operations.
 type Program interface {
 	// Run queues the operations. Their failure is reported here or by the next Read.
@@ -103,19 +86,4 @@ func Run(b Backend, ops ...Op) error {
 		return err
 	}
 	return p.Run()
-}
-
-// Upload allocates a tensor and fills it.
-func Upload[T any](b Backend, dtype DType, data []T, shape ...int) (Tensor, error) {
-	t, err := b.Alloc(dtype, shape...)
-	if err != nil {
-		return Tensor{}, err
-	}
-	return t, b.Write(t, Bytes(data))
-}
-
-// Download waits for queued work and returns a copy of a tensor.
-func Download[T any](b Backend, t Tensor) ([]T, error) {
-	data := make([]byte, t.Size())
-	return Elems[T](data), b.Read(data, t)()
 }

@@ -52,16 +52,6 @@ const (
 	SwiGLU
 )
 
-// Random fills a tensor with uniform noise: element i is Mean + Deviation * Noise(Seed, i), and a byte is
-// Set | Mask & Hash(Seed, i).
-type Random struct {
-	Seed            uint64
-	Mean, Deviation float32
-	Set, Mask       uint8
-	Out             Tensor // BF16, F16, F32 or U8
-}
-
 func (Embed) op()  {}
 func (Norm) op()   {}
 func (Linear) op() {}
-func (Random) op() {}

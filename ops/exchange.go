@@ -111,7 +111,7 @@ type Layout struct {
 	IDs     Tensor // I32 [rows, topK]
 	Rank    int
 	Places  Tensor
-	Domains Tensor // I32 [ranks]: each rank's
+	Domains Tensor // I32 [ranks]: each rank's domain
 
 	// Each is I32, and gets the rows that have a choice there.
 	PerExpert, PerRank, PerDomain Tensor

@@ -2,6 +2,21 @@ package ops
 
 import "math"
 
+// BFloat16 is the upper half of a float32.
+type BFloat16 uint16
+
+// ToBF16 rounds to nearest, ties to even. NaN stays NaN.
+func ToBF16(f float32) BFloat16 {
+	bits := math.Float32bits(f)
+	if bits&0x7fffffff > 0x7f800000 {
+		return BFloat16(bits>>16 | 0x40)
+	}
+	return BFloat16((bits + 0x7fff + bits>>16&1) >> 16)
+}
+
+// Float32 returns b exactly.
+func (b BFloat16) Float32() float32 { return math.Float32frombits(uint32(b) << 16) }
+
 // Float16 is an IEEE half-precision number.
 type Float16 uint16
 

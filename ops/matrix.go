@@ -24,6 +24,7 @@ func (f Format) Bits() int {
 	return [...]int{Plain: 16, PackedFP8: 8, PackedMXFP4: 4, PackedInt4: 4, PackedInt8: 8}[f]
 }
 
+// String returns a short name, such as "mxfp4".
 func (f Format) String() string {
 	return [...]string{Plain: "bf16", PackedFP8: "fp8", PackedMXFP4: "mxfp4", PackedInt4: "int4", PackedInt8: "int8"}[f]
 }

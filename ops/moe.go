@@ -83,7 +83,7 @@ type Combine struct {
 	Weights Tensor // F32 [rows, topK]
 	Scale   float32
 	Out     Tensor // F32 or BF16 [rows, hidden]
-	Addend  Tensor // BF16 [rows, hidden]
+	Addend  Tensor // BF16 [rows, hidden], optional
 
 	Multiprocessors int // as in Scatter
 }

@@ -2,6 +2,17 @@ package ops
 
 import "math"
 
+// Random fills a tensor with uniform noise: element i is Mean + Deviation * Noise(Seed, i), and a byte is
+// Set | Mask & Hash(Seed, i).
+type Random struct {
+	Seed            uint64
+	Mean, Deviation float32
+	Set, Mask       uint8
+	Out             Tensor // BF16, F16, F32 or U8
+}
+
+func (Random) op() {}
+
 // Hash returns value i of the SplitMix64 stream that starts at seed. All randomness is a function of it,
 // so it does not depend on the back end or on how work is divided.
 func Hash(seed, i uint64) uint64 {

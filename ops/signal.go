@@ -46,6 +46,7 @@ const (
 	PhaseReduction
 )
 
+// String returns the name that errors use.
 func (p Phase) String() string { return [...]string{"dispatch", "combine", "reduction"}[p] }
 
 // The causes of an ExchangeError, besides those given to Abort.
@@ -62,10 +63,12 @@ type ExchangeError struct {
 	Cause error
 }
 
+// Error names the peer, the phase and the cause.
 func (e *ExchangeError) Error() string {
 	return fmt.Sprintf("rank %d's %v: %v", e.Peer, e.Phase, e.Cause)
 }
 
+// Unwrap returns the cause.
 func (e *ExchangeError) Unwrap() error { return e.Cause }
 
 func (Signal) op() {}

@@ -2,7 +2,6 @@ package ops
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"unsafe"
 )
@@ -25,6 +24,7 @@ func (d DType) Size() int {
 	return [...]int{U8: 1, BF16: 2, F32: 4, I32: 4, U64: 8, F16: 2}[d]
 }
 
+// String returns a short name, such as "bf16".
 func (d DType) String() string {
 	return [...]string{"none", U8: "u8", BF16: "bf16", F32: "f32", I32: "i32", U64: "u64", F16: "f16"}[d]
 }
@@ -61,7 +61,7 @@ func (t Tensor) Dim(axis int) int {
 	return t.Shape[axis]
 }
 
-// View reads t's memory, from a byte offset on, as another type and shape.
+// View reads t's memory, from a byte offset on, as another type and shape. It panics if they do not fit.
 func (t Tensor) View(offset int, dtype DType, shape ...int) Tensor {
 	v := Tensor{DType: dtype, Shape: shape}
 	end := offset + v.Size()
@@ -89,6 +89,7 @@ func (t Tensor) At(i int) Tensor { return t.View(i*t.stride(), t.DType, t.Shape[
 
 func (t Tensor) stride() int { return Tensor{DType: t.DType, Shape: t.Shape[1:]}.Size() }
 
+// String gives the type and the shape, as in "bf16[4 128]".
 func (t Tensor) String() string { return fmt.Sprintf("%v%v", t.DType, t.Shape) }
 
 // Elems returns bytes, such as a host tensor's, as elements of a type that holds no pointer.
@@ -105,18 +106,3 @@ func Bytes[T any](s []T) []byte {
 	var elem T
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(elem)))
 }
-
-// BFloat16 is the upper half of a float32.
-type BFloat16 uint16
-
-// ToBF16 rounds to nearest, ties to even. NaN stays NaN.
-func ToBF16(f float32) BFloat16 {
-	bits := math.Float32bits(f)
-	if bits&0x7fffffff > 0x7f800000 {
-		return BFloat16(bits>>16 | 0x40)
-	}
-	return BFloat16((bits + 0x7fff + bits>>16&1) >> 16)
-}
-
-// Float32 returns b exactly.
-func (b BFloat16) Float32() float32 { return math.Float32frombits(uint32(b) << 16) }

@@ -1,5 +1,5 @@
 // Package host is what the back ends that compute in host memory have in common: allocation, copies,
-// programs that run on the caller's goroutine, and the exchange operations.
+// programs that run on the caller's goroutine, and the operations of exchanges and teams.
 package host
 
 import (
@@ -63,12 +63,12 @@ func (d *Device) Close() error {
 	return errors.Join(errs...)
 }
 
-// Program returns a program that runs the exchange operations itself, and every other through the
-// function that bind returns for it.
+// Program returns a program that runs transfers, calls and the operations of exchanges and teams itself, and every
+// other through the function that bind returns for it.
 func (d *Device) Program(list []ops.Op, bind func(ops.Op) (func(), error)) (ops.Program, error) {
 	p := &program{device: d, steps: make([]func(), len(list))}
 	for i, op := range list {
-		if p.steps[i] = d.bindExchange(op); p.steps[i] != nil {
+		if p.steps[i] = d.bindCommon(op); p.steps[i] != nil {
 			continue
 		}
 		var err error
@@ -79,8 +79,8 @@ func (d *Device) Program(list []ops.Op, bind func(ops.Op) (func(), error)) (ops.
 	return p, nil
 }
 
-// bindExchange returns nil for an operation that is the back end's own.
-func (d *Device) bindExchange(op ops.Op) func() {
+// bindCommon returns nil for an operation that is the back end's own.
+func (d *Device) bindCommon(op ops.Op) func() {
 	switch op := op.(type) {
 	case ops.Scatter:
 		return func() { d.scatter(op) }

@@ -15,7 +15,7 @@ type Case struct {
 	body func(*rig)
 }
 
-// Cases returns them with the operations taking turns, so that a caller short of time can stop anywhere.
+// Cases returns every Case. The operations take turns, so that a caller short of time can stop anywhere.
 func Cases() (cases []Case) {
 	turn, seen := map[string]int{}, map[string]int{}
 	for _, c := range soloCases() {

@@ -28,6 +28,14 @@ func clone(t ops.Tensor) ops.Tensor {
 	return c
 }
 
+func clones(tensors []ops.Tensor) []ops.Tensor {
+	copies := make([]ops.Tensor, len(tensors))
+	for i, t := range tensors {
+		copies[i] = clone(t)
+	}
+	return copies
+}
+
 // fixed returns a count for the reference alone.
 func fixed(n int) ops.Count {
 	c := ops.Count{Live: temporary(ops.I32, 1), Max: n}

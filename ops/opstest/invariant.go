@@ -99,22 +99,6 @@ func withMax(list []ops.Op, most int) []ops.Op {
 	return list
 }
 
-// run executes a program and takes its outcome into the mirrors unchecked.
-func (r *rig) run(p program) {
-	r.execute(p)
-	for _, b := range r.buffers {
-		copy(b.mirror, b.got)
-	}
-}
-
-func clones(tensors []ops.Tensor) []ops.Tensor {
-	copies := make([]ops.Tensor, len(tensors))
-	for i, t := range tensors {
-		copies[i] = clone(t)
-	}
-	return copies
-}
-
 // rowwise is a list of operations that treat each row alone.
 type rowwise struct {
 	rows            ops.Count

@@ -225,6 +225,14 @@ func (r *rig) execute(programs ...program) {
 	}
 }
 
+// run executes a program and takes its outcome into the mirrors unchecked.
+func (r *rig) run(p program) {
+	r.execute(p)
+	for _, b := range r.buffers {
+		copy(b.mirror, b.got)
+	}
+}
+
 // check executes the programs and holds the outcome to the reference. Ranks' programs must be equally long:
 // they are checked in lockstep, which is an order that their signals allow.
 func (r *rig) check(label any, programs ...program) {
