@@ -34,7 +34,7 @@ func (c Config) checkHost() error {
 
 func (l Link) isHost() bool { return l.Config.Host.Present && l.Rank == HostRank }
 
-// standIn is the memory with which a GPU does its host's work. Of it the host has only none.
+// standIn is the memory with which a GPU does its host's work. The host allocates only the field none.
 type standIn struct {
 	none         ops.Tensor // I32 [1]: 0
 	ids, weights ops.Tensor // [ranks, rows, topK]: each rank's part of the routing

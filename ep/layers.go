@@ -105,6 +105,13 @@ func (l *Layers) Place(b ops.Backend, layer int, p Placement) error {
 	return write(x.places, nil)
 }
 
+// Include adds the time that a team waits to the tally. It must precede the team's calls, and there must be a layer.
+func (l *Layers) Include(t *Team) {
+	for kind := range t.meetings {
+		t.meetings[kind].await.Idle = l.layers[0].idle
+	}
+}
+
 // Traffic is what the tokens that one rank has sent or forwarded have asked of each rank, and how long it has waited.
 // The lists of all ranks add up to the group's.
 type Traffic struct {

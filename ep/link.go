@@ -66,3 +66,20 @@ const (
 	EveryChoice      // Data[t, k] for each choice k
 	FirstChoice      // Data[t, k] for each row's first
 )
+
+// WireSize bounds the bytes that a GPU transport's Connect takes for this rank's mail, besides the window. That is a
+// box for every parcel, or else a slab for each addressee and sender of the largest mails.
+func (x *Exchange) WireSize() int {
+	const perRow, perParcel = 16, 1024 // for masks, headers and alignment
+	var boxes, out, in int
+	for _, c := range x.channels {
+		if c == nil {
+			continue
+		}
+		for _, m := range []Mail{c.outward.mail, c.back.mail, c.homeward.mail} {
+			size := c.capacity*(m.RowBytes+perRow) + perParcel
+			boxes, out, in = boxes+len(m.Parcels)*size, max(out, len(m.Parcels)*size), max(in, len(m.From)*size)
+		}
+	}
+	return max(boxes, out+in)
+}

@@ -86,7 +86,7 @@ type meeting struct {
 	parts  []ops.Tensor // of each rank
 }
 
-// NewTeam allocates a rank's own state. Its errors go to the arena.
+// NewTeam allocates a rank's own state, for a link whose Config.Teams.Size is 2 or more. Its errors go to the arena.
 func NewTeam(a *ops.Arena, link Link) *Team {
 	c := link.Config
 	size := c.Teams.Size
@@ -167,11 +167,4 @@ func (t *Team) Join(product ops.Linear, widths []int) []ops.Op {
 	}
 	product.Out = join.Parts[t.rank]
 	return slices.Concat([]ops.Op{product}, list, []ops.Op{join})
-}
-
-// Include has the time that a team waits count in the tally.
-func (l *Layers) Include(t *Team) {
-	for kind := range t.meetings {
-		t.meetings[kind].await.Idle = l.layers[0].idle
-	}
 }

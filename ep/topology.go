@@ -6,6 +6,32 @@ import (
 	"github.com/shunt/shunt/ops"
 )
 
+// DomainsOf returns Config.Domains for domains of one size, the last of which may be smaller. A size of 0 gives one domain.
+func DomainsOf(size, ranks int) (sizes []int) {
+	for ; ranks > 0 && size > 0; ranks -= size {
+		sizes = append(sizes, min(ranks, size))
+	}
+	return sizes
+}
+
+// Refine returns the largest domains that lie within those of both lists. An empty list stands for one domain.
+func Refine(a, b []int) (sizes []int) {
+	var ends []int
+	for _, list := range [][]int{a, b} {
+		end := 0
+		for _, size := range list {
+			end += size
+			ends = append(ends, end)
+		}
+	}
+	slices.Sort(ends)
+	start := 0
+	for _, end := range slices.Compact(ends) {
+		sizes, start = append(sizes, end-start), end
+	}
+	return sizes
+}
+
 // topology holds each rank's domain. A token goes straight to the ranks of its own domain, and to another domain
 // through one of its ranks, the gateway, which forwards it.
 //

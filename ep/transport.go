@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 
 	"github.com/shunt/shunt/ops"
@@ -73,24 +72,6 @@ func (g Group) Agree(ctx context.Context, c Config) error {
 	return Agree(configs)
 }
 
-// Refine returns the largest domains that lie within those of both lists. An empty list stands for one domain.
-func Refine(a, b []int) (sizes []int) {
-	var ends []int
-	for _, list := range [][]int{a, b} {
-		end := 0
-		for _, size := range list {
-			end += size
-			ends = append(ends, end)
-		}
-	}
-	slices.Sort(ends)
-	start := 0
-	for _, end := range slices.Compact(ends) {
-		sizes, start = append(sizes, end-start), end
-	}
-	return sizes
-}
-
 // Transport is one rank's end of a path between processes. Each transport's package has a function
 //
 //	Open(context.Context, ops.Backend, ep.Group) (ep.Transport, error)
@@ -104,21 +85,4 @@ type Transport interface {
 	Connect(ctx context.Context, c Config) (Link, error)
 	// Close frees the windows, once the back end has no work left and before it is closed. It waits for no peer that has failed.
 	Close() error
-}
-
-// WireSize bounds the bytes that a GPU transport's Connect takes for this rank's mail, besides the window. That is a
-// box for every parcel, or else a slab for each addressee and sender of the largest mails.
-func (x *Exchange) WireSize() int {
-	const perRow, perParcel = 16, 1024 // for masks, headers and alignment
-	var boxes, out, in int
-	for _, c := range x.channels {
-		if c == nil {
-			continue
-		}
-		for _, m := range []Mail{c.outward.mail, c.back.mail, c.homeward.mail} {
-			size := c.capacity*(m.RowBytes+perRow) + perParcel
-			boxes, out, in = boxes+len(m.Parcels)*size, max(out, len(m.Parcels)*size), max(in, len(m.From)*size)
-		}
-	}
-	return max(boxes, out+in)
 }

@@ -1,0 +1,113 @@
+package ep
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// Config is what the ranks of a group agree on.
+type Config struct {
+	Placement Placement
+	Hidden    int // a token's channels; a multiple of 8
+	TopK      int // up to ops.MaxTopK
+	Precision Precision
+
+	// LowLatencyRows is the most tokens that a rank sends in low-latency mode, and RoundRows the most in one round of
+	// throughput mode. A mode with 0 takes no memory, and cannot be used.
+	LowLatencyRows, RoundRows int
+
+	// Domains holds the size of each NVLink domain, whose ranks are consecutive. Empty stands for one domain.
+	Domains []int
+	// Teams is for ranks that split attention among them.
+	Teams TeamConfig
+	// Exact has throughput mode return every expert's output, as low-latency mode does, in place of partial sums.
+	// Results are then the same bits in both modes, for any placement.
+	Exact bool
+	// Fetch is for experts that want their rows packed. A dispatch then leaves each row in its origin's window, or in its
+	// gateway's, and Pack fetches it from there straight to its place. Received has no Rows.
+	Fetch bool
+	// Multiprocessors, unless 0, is the most of a GPU's multiprocessors that throughput mode uses to move rows.
+	Multiprocessors int
+	// Host is for a GPU that shares its experts with its host.
+	Host HostConfig
+	// Timeout is the longest wait for a peer. A gateway waits half as long.
+	Timeout time.Duration
+}
+
+// Precision is the form in which tokens are dispatched. Outputs always return as BF16.
+type Precision uint8
+
+// The precisions. FP8 is e4m3, with a scale for each 128 channels.
+const (
+	BF16 Precision = iota
+	FP8
+	FP8PowerOfTwo // scales are powers of two
+)
+
+// String returns the name that errors use.
+func (p Precision) String() string {
+	return [...]string{"BF16", "FP8", "FP8 with powers of two", "unknown"}[min(p, 3)]
+}
+
+// MaxRanks is the size of the largest group.
+const MaxRanks = 512
+
+const (
+	maxExperts = 1 << 13 // a GPU counts a rank's in shared memory
+	maxHidden  = 1 << 18
+	maxChoices = 1 << 28 // received ones, which an int32 indexes with room to spare
+)
+
+// Check returns an error that names the first setting out of range.
+func (c Config) Check() error {
+	ranks, inDomains := c.Placement.Ranks(), 0
+	for _, size := range c.Domains {
+		inDomains += size
+	}
+	switch rows := max(c.LowLatencyRows, c.RoundRows); {
+	case ranks < 1 || ranks > MaxRanks:
+		return fmt.Errorf("the placement has %d ranks, and must have from 1 to %d", ranks, MaxRanks)
+	case c.Hidden < 8 || c.Hidden > maxHidden || c.Hidden%8 != 0:
+		return fmt.Errorf("the hidden size is %d, and must be a positive multiple of 8, up to %d", c.Hidden, maxHidden)
+	case c.TopK < 1 || c.TopK > ops.MaxTopK:
+		return fmt.Errorf("top-k is %d, and must be from 1 to %d", c.TopK, ops.MaxTopK)
+	case c.Precision > FP8PowerOfTwo:
+		return fmt.Errorf("precision %d is unknown", c.Precision)
+	case min(c.LowLatencyRows, c.RoundRows) < 0 || rows == 0 || rows > maxChoices/ranks/c.TopK:
+		return fmt.Errorf("the modes hold %d and %d rows, and one must hold from 1 to %d", c.LowLatencyRows, c.RoundRows, maxChoices/ranks/c.TopK)
+	case len(c.Domains) > 0 && (inDomains != ranks || slices.Min(c.Domains) < 1):
+		return fmt.Errorf("domains of %v ranks do not make up the group's %d", c.Domains, ranks)
+	case c.Multiprocessors < 0:
+		return fmt.Errorf("the budget of multiprocessors is %d, and must not be negative", c.Multiprocessors)
+	case c.checkHost() != nil:
+		return c.checkHost()
+	case c.Timeout <= 0:
+		return errors.New("the timeout must be positive: every wait has a deadline")
+	}
+	return c.checkTeams()
+}
+
+// Agree checks each rank's settings, and names the first on which two differ. A transport calls it before it gives
+// out links.
+func Agree(configs []Config) error {
+	if len(configs) == 0 {
+		return errors.New("a group needs at least one rank")
+	}
+	first := reflect.ValueOf(configs[0])
+	for rank, c := range configs {
+		for field, value := range reflect.ValueOf(c).Fields() {
+			if ours, theirs := fmt.Sprint(first.FieldByIndex(field.Index)), fmt.Sprint(value); ours != theirs {
+				return fmt.Errorf("ranks disagree on %s: rank 0 has %s, and rank %d has %s", field.Name, ours, rank, theirs)
+			}
+		}
+	}
+	if ranks := configs[0].Placement.Ranks(); ranks != len(configs) {
+		return fmt.Errorf("the placement has %d ranks, and the group %d", ranks, len(configs))
+	}
+	return configs[0].Check()
+}
