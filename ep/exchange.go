@@ -11,7 +11,7 @@ import (
 // Exchange is one rank's side of a group.
 type Exchange struct {
 	link     Link
-	channels [3]*channel // by buffer; nil for a mode that has no room
+	channels [windowBuffers]*channel // by buffer; nil for a mode that has no room
 
 	places, domains ops.Tensor // as in ops.Layout
 	idle            ops.Tensor // as in ops.Await; only in Layers
@@ -30,7 +30,7 @@ func NewExchange(a *ops.Arena, link Link) *Exchange {
 		link: link, Load: a.New(ops.U64, c.Placement.Experts()), Waited: a.New(ops.U64, ranks),
 		places: uploadPlaces(a, newTopology(ranks, nil).outwardPlaces(c.Placement, link.Rank)), domains: a.New(ops.I32, ranks),
 	}
-	var buffers [3][]buffer
+	var buffers [windowBuffers][]buffer
 	var domains []int32
 	t := newTopology(ranks, c.Domains)
 	for rank, window := range link.Windows {
@@ -62,6 +62,8 @@ type Tokens struct {
 	IDs     ops.Tensor // I32 [rows, topK]: distinct experts, or ops.NoExpert
 	Weights ops.Tensor // F32 [rows, topK]
 }
+
+func (t Tokens) inbox() ops.Inbox { return ops.Inbox{Rows: t.Hidden, IDs: t.IDs, Weights: t.Weights} }
 
 // Counts are how many of a rank's tokens go to each expert, rank and domain. All are I32.
 type Counts struct{ PerExpert, PerRank, PerDomain ops.Tensor }

@@ -34,7 +34,7 @@ func (h *Handle) SendDispatch() []ops.Op {
 	t := h.tokens
 	return h.finish(h.outward, ops.Scatter{
 		Rows: ops.Count{Live: t.Rows.Live, Max: h.rows}, Skip: h.first, Rank: h.x.link.Rank,
-		In:     ops.Inbox{Rows: t.Hidden, IDs: t.IDs, Weights: t.Weights}.Map(h.share),
+		In:     t.inbox().Map(h.share),
 		Places: h.outwardPlaces, To: h.targets, PowerOfTwo: h.x.link.Config.Precision == FP8PowerOfTwo,
 		Sent: h.sent, Firsts: h.firsts, Factors: h.factors, Load: h.x.Load, Tally: h.outwardTally, Multiprocessors: h.budget,
 	})

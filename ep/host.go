@@ -43,7 +43,7 @@ type standIn struct {
 }
 
 // pairWithHost allocates what a rank of such a pair needs besides its window, which it is given as laid out.
-func (x *Exchange) pairWithHost(a *ops.Arena, buffers [3][]buffer) {
+func (x *Exchange) pairWithHost(a *ops.Arena, buffers [windowBuffers][]buffer) {
 	c, s := x.link.Config, &x.standIn
 	if s.none = a.New(ops.I32, 1); x.link.isHost() {
 		return
@@ -74,7 +74,7 @@ func (x *Exchange) applyStandingIn(t Tokens, experts func(Received) []ops.Op, s 
 	if err != nil {
 		return nil, err
 	}
-	deal := ops.Scatter{Rows: t.Rows, In: ops.Inbox{Rows: t.Hidden, IDs: t.IDs, Weights: t.Weights}, Places: x.places, Tally: own.tally}
+	deal := ops.Scatter{Rows: t.Rows, In: t.inbox(), Places: x.places, Tally: own.tally}
 	var work []ops.Op
 	for rank := range 2 {
 		inbox := ops.Inbox{Rows: t.Hidden, IDs: own.ids.At(rank), Weights: own.weights.At(rank)}
@@ -83,6 +83,6 @@ func (x *Exchange) applyStandingIn(t Tokens, experts func(Received) []ops.Op, s 
 		r.Borrowed = rank == HostRank
 		work = append(work, experts(r)...)
 	}
-	sum := ops.Combine{Rows: t.Rows, In: own.outputs, IDs: t.IDs, Weights: t.Weights, Scale: s.Scale, Out: s.Out, Addend: s.Addend}
+	sum := sumInPlace(t, own.outputs, s)
 	return slices.Concat(h.SendDispatch(), meanwhile, h.ReceiveDispatch(), []ops.Op{deal}, work, h.SendCombine(), h.ReceiveCombine(s), []ops.Op{sum}), nil
 }

@@ -10,7 +10,8 @@ import (
 // layout is the same on every rank and back end.
 const (
 	lowLatencyBuffers = 2
-	throughputBuffer  = 2
+	throughputBuffer  = 2 // its index
+	windowBuffers     = 3
 )
 
 // buffer is the memory that a rank's peers write into during one exchange. Each element has one writer at a time.
@@ -63,7 +64,7 @@ func (c *carver) next(dtype ops.DType, shape ...int) ops.Tensor {
 }
 
 // layout divides memory into buffers, and returns how much of it they take.
-func (c Config) layout(memory ops.Tensor) (buffers [3]buffer, size int) {
+func (c Config) layout(memory ops.Tensor) (buffers [windowBuffers]buffer, size int) {
 	w := &carver{memory: memory}
 	next := w.next
 	for i := range buffers {
