@@ -17,7 +17,9 @@ const (
 
 // Load finds NCCL, once, and puts it through the guard. It resolves no symbol but ncclGetVersion, and needs no GPU.
 // A library that is refused comes back described, with the error, and must not be bound.
-var Load = sync.OnceValues(func() (dl.Copy, error) {
+func Load() (dl.Copy, error) { return loadOnce() }
+
+var loadOnce = sync.OnceValues(func() (dl.Copy, error) {
 	driver, _ := cuda.Driver() // without one, any CUDA major will do
 	return loadLibrary(driver.Major, hostGuard())
 })

@@ -92,7 +92,7 @@ func (j *job) do(ctx context.Context, b *cuda.Backend, calls func() error) error
 	if j.thread == nil {
 		j.thread = new(dl.NewThread())
 	}
-	err := wire.Await(ctx, j.thread.Start(func() error {
+	err := await(ctx, j.thread.Start(func() error {
 		if err := b.MakeCurrent(); err != nil {
 			return err
 		}
@@ -100,6 +100,16 @@ func (j *job) do(ctx context.Context, b *cuda.Backend, calls func() error) error
 	}))
 	j.stuck = err != nil && ctx.Err() != nil
 	return err
+}
+
+// await returns a result, unless the context ends first.
+func await(ctx context.Context, result <-chan error) error {
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 func check(f dl.Func, result uintptr) error {

@@ -21,7 +21,9 @@ const (
 // Load finds NVSHMEM's host library, once, and opens it globally, as its plugins need. It starts nothing, and needs
 // no GPU. libnvshmem_device.a, if installed, lies in the folder of Path. A library that is refused comes back
 // described, with the error.
-var Load = sync.OnceValues(func() (dl.Copy, error) {
+func Load() (dl.Copy, error) { return loadOnce() }
+
+var loadOnce = sync.OnceValues(func() (dl.Copy, error) {
 	driver, _ := cuda.Driver() // without one, any CUDA major will do
 	return loadLibrary(driver.Major)
 })

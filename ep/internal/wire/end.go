@@ -138,16 +138,6 @@ func Defaults(settings map[string]string) (err error) {
 	return err
 }
 
-// Await returns a result, unless the context ends first.
-func Await(ctx context.Context, result <-chan error) error {
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
 // Memory returns device memory that a library has allocated.
 func Memory(addr uintptr, size int) ops.Tensor {
 	return ops.Tensor{DType: ops.U8, Shape: []int{size}, Addr: uint64(addr)}
