@@ -71,8 +71,6 @@ type properties struct {
 	_                [512]byte // for the fields that follow, in this release and later ones
 }
 
-func versionCode(v dl.Version) int { return v[0]*10000 + v[1]*100 + v[2] }
-
 // call is for a function that returns ncclResult_t. Work in progress is no error.
 //
 //go:uintptrescapes

@@ -109,7 +109,7 @@ func (c *comm) reach(version dl.Version) (r reach, err error) {
 		return reach{}, nil
 	}
 	err = c.do(func() error {
-		p := properties{size: unsafe.Sizeof(properties{}), magic: apiMagic, version: uint32(versionCode(version))}
+		p := properties{size: unsafe.Sizeof(properties{}), magic: apiMagic, version: uint32(version.Code())}
 		if err := call(api.CommQueryProperties, c.handle, uintptr(unsafe.Pointer(&p))); err != nil || !p.deviceAPISupport {
 			return err
 		}

@@ -27,7 +27,7 @@ const opaqueSize = 4096
 func ginSource(library dl.Copy) cuda.Source {
 	return cuda.Source{
 		Name: "gin", Files: []fs.FS{wire.Kernels, kernels}, Kernels: append([]string{"require"}, wire.PutKernels...),
-		Headers: library.Headers, Version: versionCode(library.Version),
+		Headers: library.Headers, Version: library.Version.Code(),
 	}
 }
 

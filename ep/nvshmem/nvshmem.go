@@ -100,7 +100,7 @@ func source(library dl.Copy) (cuda.Source, error) {
 	}
 	return cuda.Source{
 		Name: "signals", Files: []fs.FS{wire.Kernels, kernels}, Kernels: wire.PutKernels,
-		Headers: library.Headers, Archive: archive, Version: v[0]*10000 + v[1]*100 + v[2],
+		Headers: library.Headers, Archive: archive, Version: v.Code(),
 	}, nil
 }
 

@@ -16,6 +16,8 @@ static word open_library(const char *name, char *error, size_t size) {
 	return (word)handle;
 }
 
+static int share_symbols(const char *name) { return dlopen(name, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL) != 0; }
+
 static word find_symbol(word handle, const char *name) { return (word)dlsym((void *)handle, name); }
 
 // On Linux for amd64 and arm64 every integer parameter takes one register or stack slot, and the caller clears the
@@ -58,6 +60,11 @@ func Open(name string) (Library, error) {
 		return Library{}, errors.New(GoString(&message[0]))
 	}
 	return Library{Name: name, handle: uintptr(handle)}, nil
+}
+
+// Share lets libraries that are opened later use this one's symbols, and reports whether they can.
+func (l Library) Share() bool {
+	return C.share_symbols((*C.char)(unsafe.Pointer(CString(l.Name)))) != 0
 }
 
 func (l Library) symbol(name string) uintptr {

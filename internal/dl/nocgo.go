@@ -9,6 +9,9 @@ func Open(string) (Library, error) {
 	return Library{}, errors.New("this build of shunt has no GPU support, which needs Linux and CGO_ENABLED=1")
 }
 
+// Share is never reached in this build, since no library opens.
+func (Library) Share() bool { return false }
+
 // KeepSignals has no library to act on in this build.
 func (Library) KeepSignals() error { return nil }
 

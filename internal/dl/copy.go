@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,6 +25,9 @@ func ParseVersion(s string) (v Version, err error) {
 
 func (v Version) String() string { return fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2]) }
 
+// Code returns the version as one number, such as 23007 for 2.30.7.
+func (v Version) Code() int { return v[0]*10000 + v[1]*100 + v[2] }
+
 // Before reports whether v is older than w.
 func (v Version) Before(w Version) bool { return slices.Compare(v[:], w[:]) < 0 }
 
@@ -37,44 +39,6 @@ type Copy struct {
 	CUDA    int // the major that it was built for, or 0 if the file does not tell
 	// Headers is the include folder of this very version, or "" if none lies beside the library.
 	Headers string
-}
-
-type mapping struct {
-	start, end uintptr
-	path       string
-}
-
-func mappings() (all []mapping) {
-	maps, _ := os.ReadFile("/proc/self/maps") // without /proc nothing is known to be mapped
-	for line := range strings.Lines(string(maps)) {
-		var m mapping
-		if _, err := fmt.Sscanf(line, "%x-%x", &m.start, &m.end); err == nil && strings.Contains(line, " /") {
-			m.path = strings.TrimSuffix(line[strings.Index(line, " /")+1:], "\n")
-			m.path = strings.TrimSuffix(m.path, " (deleted)")
-			all = append(all, m)
-		}
-	}
-	return all
-}
-
-// Mapped returns the paths of the files in this process's memory whose names match.
-func Mapped(name *regexp.Regexp) (paths []string) {
-	for _, m := range mappings() {
-		if name.MatchString(filepath.Base(m.path)) && !slices.Contains(paths, m.path) {
-			paths = append(paths, m.path)
-		}
-	}
-	return paths
-}
-
-// PathOf returns the file in which one of the library's functions lies, or failing that the name it was opened by.
-func (l Library) PathOf(f Func) string {
-	for _, m := range mappings() {
-		if m.start <= f.addr && f.addr < m.end {
-			return m.path
-		}
-	}
-	return l.Name
 }
 
 // CUDAMajor returns the CUDA major that the library in a file was built for, or 0 if it does not tell. NCCL names it
