@@ -11,7 +11,7 @@ import (
 	"github.com/shunt/shunt/cuda/internal/nvrtc"
 )
 
-// LeastCapability is that of the oldest cards that the kernels run on.
+// LeastCapability is the compute capability, as 10 * major + minor, of the oldest cards that the kernels run on.
 const LeastCapability = 80
 
 // card is what the back ends on one GPU share: its context and its loaded kernels.

@@ -39,6 +39,14 @@ type Backend struct {
 	cleanups    []func() error
 }
 
+// Callers find these by a type assertion, so a method that drifted would go unnoticed.
+var _ interface {
+	ops.Compiler
+	ops.Copier
+	ops.Filler
+	ops.Pinner
+} = (*Backend)(nil)
+
 // New opens a card.
 func New(o Options) (*Backend, error) {
 	c, err := openCard(o.Device)

@@ -24,7 +24,8 @@ func Call(queue func() error) ops.Op {
 }
 
 // Launch returns the operation that runs one of the module's kernels. An argument is a tensor, a value laid out as its
-// C++ twin, or a []byte, for which the kernel gets the address of a constant copy. The rank's Health follows them.
+// C++ twin, or a []byte, for which the kernel gets the address of a constant copy. The rank's Health, of
+// kernels/health.cuh, follows them.
 func (m *Module) Launch(name string, grid [2]int, threads int, args ...any) ops.Op {
 	return extension{args: args, queue: func(b *Backend, l launch) error {
 		k := m.kernels[name]

@@ -6,8 +6,6 @@ import (
 	"github.com/shunt/shunt/ops"
 )
 
-var _ ops.Pinner = (*Backend)(nil)
-
 // AllocShared implements ops.Pinner.
 func (b *Backend) AllocShared(size int) (ops.Tensor, error) {
 	pinned, err := b.allocPinned(size)

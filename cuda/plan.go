@@ -28,7 +28,7 @@ type launch struct {
 	// exclusive keeps the next kernel from starting early, because this one writes counts or weights, or because
 	// the next one's blocks would crowd onto the multiprocessors that this one leaves first.
 	exclusive bool
-	// foreign queues a transport's work, which has no kernel of ours.
+	// foreign queues an extension: a transport's work or a transfer, which has no kernel of ours.
 	foreign func(*Backend, launch) error
 }
 

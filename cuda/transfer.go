@@ -102,7 +102,7 @@ func (b *Backend) Fill(dst ops.Tensor, src io.ReaderAt) error {
 	return b.explain(err)
 }
 
-// Copy queues the driver's copy of one tensor to the start of another.
+// Copy implements ops.Copier.
 func (b *Backend) Copy(dst, src ops.Tensor) error {
 	return b.explain(b.stream.Copy(dst.View(0, ops.U8, src.Size()).Addr, src.Addr, src.Size()))
 }

@@ -36,6 +36,9 @@ func (Driver) Open(ordinal int) (*Context, error) {
 	return c, err
 }
 
+// MakeCurrent gives the context to the calling thread, where other libraries look for it.
+func (c *Context) MakeCurrent() error { return c.call(cu.CtxSetCurrent, c.handle) }
+
 // EnablePeerAccess lets this context's kernels address another's memory.
 func (c *Context) EnablePeerAccess(peer *Context) error {
 	const alreadyEnabled = 704

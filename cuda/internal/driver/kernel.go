@@ -26,6 +26,22 @@ func (c *Context) Load(cubin []byte, name string, shared int) (*Kernel, error) {
 	return k, c.call(cu.FuncSetAttribute, k.handle, maxDynamicShared, uintptr(shared))
 }
 
+// LoadModule loads a cubin with several kernels, and returns its CUmodule and each kernel, ready to run.
+func (c *Context) LoadModule(cubin []byte, names []string) (module uintptr, kernels map[string]*Kernel, err error) {
+	if err := c.call(cu.ModuleLoadData, uintptr(unsafe.Pointer(&module)), uintptr(unsafe.Pointer(&cubin[0]))); err != nil {
+		return 0, nil, err
+	}
+	kernels = map[string]*Kernel{}
+	for _, name := range names {
+		k := &Kernel{}
+		if err := c.call(cu.ModuleGetFunction, uintptr(unsafe.Pointer(&k.handle)), module, uintptr(unsafe.Pointer(dl.CString(name)))); err != nil {
+			return 0, nil, err
+		}
+		kernels[name] = k
+	}
+	return module, kernels, nil
+}
+
 // Launch is one run of a kernel.
 type Launch struct {
 	Grid            [2]int

@@ -19,6 +19,9 @@ func (c *Context) NewStream() (Stream, error) {
 	return s, err
 }
 
+// Handle returns the CUstream.
+func (s Stream) Handle() uintptr { return s.handle }
+
 // Destroy frees the stream.
 func (s Stream) Destroy() error { return s.c.call(cu.StreamDestroy, s.handle) }
 
