@@ -64,17 +64,17 @@ func TestFaults(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			root := fabricate(t)
-			m := NewMonitor(root)
+			m := newMonitor(root)
 			for file, text := range c.writes {
 				dltest.Write(t, root+file, text)
 			}
-			dltest.Expect(t, m.Check(), c.says...)
+			dltest.Expect(t, m.check(), c.says...)
 		})
 	}
 	root := fabricate(t)
-	m := NewMonitor(root)
+	m := newMonitor(root)
 	dltest.Expect(t, os.Remove(root+"/mlx5_0"))
-	dltest.Expect(t, m.Check(), "mlx5_0, port 1: the device is gone")
+	dltest.Expect(t, m.check(), "mlx5_0, port 1: the device is gone")
 }
 
 func TestWatchdog(t *testing.T) {
