@@ -32,7 +32,7 @@ type stop struct {
 func (x *Exchange) NewLayers(a *ops.Arena, placements []Placement, copies int) *Layers {
 	c, rank := x.link.Config, x.link.Rank
 	l := &Layers{link: x.link}
-	var bounds [len(x.channels)][3]int // of each buffer's outward stops, and then its onward ones
+	var bounds [windowBuffers][3]int // of each buffer's outward stops, and then its onward ones
 	for i, ch := range x.channels {
 		if ch == nil {
 			continue
@@ -103,6 +103,13 @@ func (l *Layers) Place(b ops.Backend, layer int, p Placement) error {
 		return cmp.Or(write(x.places, nil), write(ch.outwardPlaces, c.Domains))
 	}
 	return write(x.places, nil)
+}
+
+// Include adds the time that a team waits to the tally. It must precede the team's calls, and there must be a layer.
+func (l *Layers) Include(t *Team) {
+	for kind := range t.meetings {
+		t.meetings[kind].await.Idle = l.layers[0].idle
+	}
 }
 
 // Traffic is what the tokens that one rank has sent or forwarded have asked of each rank, and how long it has waited.

@@ -1,20 +1,3 @@
-// Package ep moves tokens to the ranks that hold their experts (dispatch), and the experts' outputs back (combine).
-//
-// Every rank owns a window of memory that its peers write into. An Exchange only describes work, as lists of
-// operations; a back end records them. So the same calls serve host memory and GPUs, and on a GPU an exchange is
-// part of a graph and needs nothing of the host.
-//
-//	h, _ := x.LowLatency(0, tokens)   // or a handle for each round of x.Throughput(tokens)
-//	h.SendDispatch()                  // write each token into the windows of its experts' ranks, and signal
-//	h.ReceiveDispatch()               // await every rank's signal
-//	...                               // the experts read h.Received(), and write their outputs where it says
-//	h.SendCombine()                   // signal
-//	h.ReceiveCombine(sum)             // await, and add up each token's outputs
-//
-// All ranks run the same exchanges in the same order, even with no tokens, and each buffer's dispatch is followed by
-// its combine. That is all that keeps a writer from a reader: docs/expert-parallelism.md has the argument.
-//
-// A failure reaches the caller as an *ops.ExchangeError from the back end, and poisons the whole group.
 package ep
 
 import (
@@ -48,20 +31,12 @@ type Config struct {
 	// Fetch is for experts that want their rows packed. A dispatch then leaves each row in its origin's window, or in its
 	// gateway's, and Pack fetches it from there straight to its place. Received has no Rows.
 	Fetch bool
-	// Multiprocessors, unless 0, is how many of a GPU's throughput mode may use to move rows.
+	// Multiprocessors, unless 0, is the most of a GPU's multiprocessors that throughput mode uses to move rows.
 	Multiprocessors int
 	// Host is for a GPU that shares its experts with its host.
 	Host HostConfig
 	// Timeout is the longest wait for a peer. A gateway waits half as long.
 	Timeout time.Duration
-}
-
-// DomainsOf returns Config.Domains for domains of one size, the last of which may be smaller. A size of 0 gives one domain.
-func DomainsOf(size, ranks int) (sizes []int) {
-	for ; ranks > 0 && size > 0; ranks -= size {
-		sizes = append(sizes, min(ranks, size))
-	}
-	return sizes
 }
 
 // Precision is the form in which tokens are dispatched. Outputs always return as BF16.
@@ -74,6 +49,7 @@ const (
 	FP8PowerOfTwo // scales are powers of two
 )
 
+// String returns the name that errors use.
 func (p Precision) String() string {
 	return [...]string{"BF16", "FP8", "FP8 with powers of two", "unknown"}[min(p, 3)]
 }
