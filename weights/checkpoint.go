@@ -1,7 +1,7 @@
-// Package weights reads a model's tensors from safetensors files.
+// Package weights reads a model's tensors from safetensors files, and turns them into the matrices of package ops.
 //
-// Files are mapped, not read: opening a checkpoint touches only its headers, and a rank pays only for the
-// tensors that it uses.
+// Open touches only a checkpoint's headers, so a rank pays only for the tensors that it uses. A Scheme says how the
+// checkpoint is quantised, Find gathers a module's tensors by it, and a Packing converts them to what a rank holds.
 package weights
 
 import (

@@ -119,10 +119,10 @@ func TestReleaseKeepsDataReadable(t *testing.T) {
 	c := open(t, folder{singleName: encode(t, vector("a", want...), vector("b"), vector("c", want...))}.write(t))
 	for _, name := range c.Names() {
 		x, _ := c.Tensor(name)
-		x.Release()
+		x.release()
 	}
 	a, _ := c.Tensor("a")
-	a.At(5000).Release()
+	a.at(5000).release()
 	if !bytes.Equal(a.Data, want) {
 		t.Error("mapped data changed")
 	}
@@ -130,10 +130,10 @@ func TestReleaseKeepsDataReadable(t *testing.T) {
 	// Dropping pages of the heap would zero them.
 	copied := a
 	copied.Data = slices.Clone(a.Data)
-	copied.Release()
+	copied.release()
 	must(t, c.Close())
-	copied.Release()
-	a.Release()
+	copied.release()
+	a.release()
 	if !bytes.Equal(copied.Data, want) {
 		t.Error("copied data changed")
 	}

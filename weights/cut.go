@@ -1,6 +1,31 @@
 package weights
 
-import "github.com/shunt/shunt/ops"
+import (
+	"slices"
+
+	"github.com/shunt/shunt/ops"
+)
+
+// Rows picks some rows of a matrix that is Repeats runs of Stride rows: of each run, Count rows from First on.
+type Rows struct{ Repeats, Stride, First, Count int }
+
+// Len returns the number of rows picked.
+func (r Rows) Len() int { return r.Repeats * r.Count }
+
+// at returns the row that is picked i-th.
+func (r Rows) at(i int) int { return i/r.Count*r.Stride + r.First + i%r.Count }
+
+// Of returns those rows of a host tensor, in its own memory if they are consecutive.
+func (r Rows) Of(t ops.Tensor) ops.Tensor {
+	if r.Repeats == 1 {
+		return t.Slice(r.First, r.First+r.Count)
+	}
+	out, size := Host(t.DType, slices.Concat([]int{r.Len()}, t.Shape[1:])...), t.Size()/t.Dim(0)
+	for i := range r.Repeats {
+		copy(out.Host[i*r.Count*size:], t.Host[(i*r.Stride+r.First)*size:][:r.Count*size])
+	}
+	return out
+}
 
 // Within returns some consecutive ones of the rows picked. They lie within one run, or are whole runs.
 func (r Rows) Within(first, count int) Rows {

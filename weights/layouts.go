@@ -12,10 +12,6 @@ import (
 // A layout finds a module's tensors, and returns the function that puts them in the order of an ops.Matrix.
 type layout func(*finder) func() (ops.Matrix, error)
 
-func view(data []byte, dtype ops.DType, shape ...int) ops.Tensor {
-	return ops.Tensor{DType: dtype, Shape: shape, Host: data}
-}
-
 // asScales widens powers of two, and leaves other scales as they are.
 func asScales(t Tensor) ops.Tensor {
 	if t.DType != F8E8M0 {
@@ -43,7 +39,7 @@ func plainLayout(f *finder) func() (ops.Matrix, error) {
 	}
 	t := f.need(f.weightSuffix(), floats, shape...)
 	return func() (ops.Matrix, error) {
-		data, err := t.BF16()
+		data, err := t.asBF16()
 		m := view(data, ops.BF16, shape...)
 		if err == nil && f.Transposed {
 			m = Transpose(m)

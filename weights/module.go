@@ -51,23 +51,24 @@ func (c *Checkpoint) Find(m Module, s Scheme) (Stored, error) {
 // Matrix returns the weights in host memory, which may be the file's own. Their Band and Group are the layout's.
 func (s Stored) Matrix() (ops.Matrix, error) { return s.read() }
 
-// Reader reads what Matrix, or a conversion of it, has returned: from the file, if it still lies there.
+// Reader reads what Matrix, or a conversion of it, has returned: from the file, if it still lies there. For bytes that
+// are only copied that is much faster than the map, which faults at every page.
 func (s Stored) Reader(data []byte) io.ReaderAt {
 	for _, t := range s.Tensors {
 		if t.mapping != nil {
-			if _, ok := t.mapping.find(data); ok {
-				t.Data = data
-				return t.Reader()
+			if offset, ok := t.mapping.find(data); ok {
+				return io.NewSectionReader(t.mapping.file, int64(offset), int64(len(data)))
 			}
 		}
 	}
 	return bytes.NewReader(data)
 }
 
-// Release releases all its tensors.
+// Release tells the system that the tensors' pages are no longer needed, so that a weight that has been copied to a back end
+// is not resident twice. They stay readable.
 func (s Stored) Release() {
 	for _, t := range s.Tensors {
-		t.Release()
+		t.release()
 	}
 }
 
@@ -112,8 +113,7 @@ func (f *finder) need(suffix string, dtypes []DType, shape ...int) Tensor {
 		f.err = fmt.Errorf("tensor %s has shape %v, and config.json implies %v", name, t.Shape, shape)
 	default:
 		if t.Shape = shape; f.Stack > 0 {
-			t = t.At(f.Entry)
-			t.Name = name
+			t = t.at(f.Entry)
 		}
 		f.found = append(f.found, t)
 	}

@@ -32,34 +32,6 @@ func (p Packing) New(alloc func(ops.DType, ...int) ops.Tensor, shape ...int) ops
 	return m
 }
 
-// Host allocates a tensor on Go's heap.
-func Host(dtype ops.DType, shape ...int) ops.Tensor {
-	t := ops.Tensor{DType: dtype, Shape: shape}
-	t.Host = make([]byte, t.Size())
-	return t
-}
-
-// Rows picks some rows of a matrix that is Repeats runs of Stride rows: of each run, Count rows from First on.
-type Rows struct{ Repeats, Stride, First, Count int }
-
-// Len returns the number of rows picked.
-func (r Rows) Len() int { return r.Repeats * r.Count }
-
-// at returns the row that is picked i-th.
-func (r Rows) at(i int) int { return i/r.Count*r.Stride + r.First + i%r.Count }
-
-// Of returns those rows of a host tensor, in its own memory if they are consecutive.
-func (r Rows) Of(t ops.Tensor) ops.Tensor {
-	if r.Repeats == 1 {
-		return t.Slice(r.First, r.First+r.Count)
-	}
-	out, size := Host(t.DType, slices.Concat([]int{r.Len()}, t.Shape[1:])...), t.Size()/t.Dim(0)
-	for i := range r.Repeats {
-		copy(out.Host[i*r.Count*size:], t.Host[(i*r.Stride+r.First)*size:][:r.Count*size])
-	}
-	return out
-}
-
 // Convert returns some rows of a host matrix in another packing. One of the two is plain, or else they have the same format,
 // and each block of the result lies within one of the source.
 func (p Packing) Convert(src ops.Matrix, rows Rows) ops.Matrix {
@@ -121,30 +93,6 @@ func setScale(scales ops.Tensor, i int, scale float32) {
 		ops.Elems[ops.Float16](scales.Host)[i] = ops.ToF16(scale)
 	default:
 		ops.Elems[float32](scales.Host)[i] = scale
-	}
-}
-
-// Transpose swaps the last two axes of a host tensor.
-func Transpose(t ops.Tensor) ops.Tensor {
-	n, rows, columns := len(t.Shape)-2, t.Dim(-2), t.Dim(-1)
-	out := Host(t.DType, slices.Concat(t.Shape[:n], []int{columns, rows})...)
-	move := map[int]func(dst, src []byte, rows, columns int){1: transpose[uint8], 2: transpose[uint16], 4: transpose[uint32]}[t.DType.Size()]
-	for at, size := 0, rows*columns*t.DType.Size(); at < t.Size(); at += size {
-		move(out.Host[at:at+size], t.Host[at:at+size], rows, columns)
-	}
-	return out
-}
-
-// transpose takes a few rows at a time, so that it writes whole cache lines.
-func transpose[T any](dst, src []byte, rows, columns int) {
-	const tile = 32
-	to, from := ops.Elems[T](dst), ops.Elems[T](src)
-	for first := 0; first < rows; first += tile {
-		for column := range columns {
-			for row := first; row < min(first+tile, rows); row++ {
-				to[column*rows+row] = from[row*columns+column]
-			}
-		}
 	}
 }
 

@@ -91,7 +91,7 @@ func TestEveryTruncationIsNamed(t *testing.T) {
 
 func TestRoundTrip(t *testing.T) {
 	sizes := map[DType]int{
-		Bool: 1, U8: 1, I8: 1, F8E4M3: 1, F8E5M2: 1, F8E8M0: 1, BF16: 2, F16: 2, I16: 2, F32: 4, I32: 4, F64: 8, I64: 8,
+		"BOOL": 1, U8: 1, "I8": 1, F8E4M3: 1, "F8_E5M2": 1, F8E8M0: 1, BF16: 2, F16: 2, "I16": 2, F32: 4, I32: 4, "F64": 8, I64: 8,
 	}
 	for dtype, size := range sizes {
 		tensor := rapid.Custom(func(t *rapid.T) Tensor {

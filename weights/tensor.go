@@ -1,10 +1,8 @@
 package weights
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
-	"io"
 	"math"
 
 	"github.com/shunt/shunt/ops"
@@ -18,24 +16,19 @@ const (
 	BF16   DType = "BF16"
 	F16    DType = "F16"
 	F32    DType = "F32"
-	F64    DType = "F64"
 	F8E4M3 DType = "F8_E4M3"
-	F8E5M2 DType = "F8_E5M2"
 	F8E8M0 DType = "F8_E8M0"
-	Bool   DType = "BOOL"
 	U8     DType = "U8"
-	I8     DType = "I8"
-	I16    DType = "I16"
 	I32    DType = "I32"
 	I64    DType = "I64"
 )
 
 var dtypeBits = map[DType]int{
 	"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6,
-	Bool: 8, U8: 8, I8: 8, F8E4M3: 8, F8E5M2: 8, F8E8M0: 8, "F8_E4M3FNUZ": 8, "F8_E5M2FNUZ": 8,
-	BF16: 16, F16: 16, I16: 16, "U16": 16,
+	"BOOL": 8, U8: 8, "I8": 8, F8E4M3: 8, "F8_E5M2": 8, F8E8M0: 8, "F8_E4M3FNUZ": 8, "F8_E5M2FNUZ": 8,
+	BF16: 16, F16: 16, "I16": 16, "U16": 16,
 	F32: 32, I32: 32, "U32": 32,
-	F64: 64, I64: 64, "U64": 64, "C64": 64,
+	"F64": 64, I64: 64, "U64": 64, "C64": 64,
 }
 
 // Tensor is a dense, row-major, little-endian array. Data need not be aligned.
@@ -48,32 +41,20 @@ type Tensor struct {
 	mapping *mapping // nil unless Data came from a file
 }
 
-// At returns entry i of the first axis, without that axis. It panics if there is no such entry.
-func (t Tensor) At(i int) Tensor {
+// at returns entry i of the first axis, without that axis. It panics if there is no such entry.
+func (t Tensor) at(i int) Tensor {
 	if len(t.Shape) == 0 || i < 0 || i >= t.Shape[0] {
 		panic(fmt.Sprintf("weights: tensor %q of shape %v has no entry %d", t.Name, t.Shape, i))
 	}
 	stride := len(t.Data) / t.Shape[0]
-	t.Name = fmt.Sprintf("%s[%d]", t.Name, i)
 	t.Shape = t.Shape[1:]
 	t.Data = t.Data[i*stride:][:stride:stride]
 	return t
 }
 
-// Reader reads Data from its file. For bytes that are only copied that is much faster than the map, which faults
-// at every page.
-func (t Tensor) Reader() io.ReaderAt {
-	if t.mapping != nil {
-		if offset, ok := t.mapping.find(t.Data); ok {
-			return io.NewSectionReader(t.mapping.file, int64(offset), int64(len(t.Data)))
-		}
-	}
-	return bytes.NewReader(t.Data)
-}
-
-// BF16 returns the elements as BF16: Data itself if they already are, and otherwise a copy, rounded to
+// asBF16 returns the elements as BF16: Data itself if they already are, and otherwise a copy, rounded to
 // nearest with ties to even.
-func (t Tensor) BF16() ([]byte, error) {
+func (t Tensor) asBF16() ([]byte, error) {
 	switch t.DType {
 	case BF16:
 		return t.Data, nil
@@ -114,17 +95,14 @@ func (t Tensor) Float32() ([]float32, error) {
 	return out, nil
 }
 
-// Release tells the system that Data's pages are no longer needed, so that a weight that has been copied
-// to a back end is not resident twice. Data stays readable.
-func (t Tensor) Release() {
+func (t Tensor) release() {
 	if t.mapping != nil {
 		t.mapping.release(t.Data)
 	}
 }
 
 func (t Tensor) errNotFloat() error {
-	return fmt.Errorf("tensor %q is %s, and shunt computes only with BF16, F16 and F32 weights; "+
-		"use a checkpoint that is not quantised", t.Name, t.DType)
+	return fmt.Errorf("tensor %q is %s, where BF16, F16 or F32 is needed", t.Name, t.DType)
 }
 
 func f32At(data []byte, i int) float32 {

@@ -70,7 +70,7 @@ func TestBF16RoundsToNearestEven(t *testing.T) {
 			[]uint16{0x3f80, 0x3f80, 0x3f81, 0xbf82, 0x4780},
 		},
 	} {
-		got, err := c.from.BF16()
+		got, err := c.from.asBF16()
 		if want := unaligned(t, BF16, c.want...).Data; err != nil || !bytes.Equal(got, want) {
 			t.Errorf("%s gives % x (%v), want % x", c.from.DType, got, err, want)
 		}
@@ -78,7 +78,7 @@ func TestBF16RoundsToNearestEven(t *testing.T) {
 }
 
 func TestBF16KeepsNaN(t *testing.T) {
-	got, err := unaligned[uint32](t, F32, 0x7f800001, 0xffffffff).BF16()
+	got, err := unaligned[uint32](t, F32, 0x7f800001, 0xffffffff).asBF16()
 	must(t, err)
 	for i := range 2 {
 		if bits := binary.LittleEndian.Uint16(got[2*i:]); !math.IsNaN(ieee(bits, 7)) {
@@ -89,29 +89,29 @@ func TestBF16KeepsNaN(t *testing.T) {
 
 func TestBF16IsNotCopied(t *testing.T) {
 	x := unaligned[uint16](t, BF16, 1, 2)
-	if got, err := x.BF16(); err != nil || &got[0] != &x.Data[0] || len(got) != 4 {
+	if got, err := x.asBF16(); err != nil || &got[0] != &x.Data[0] || len(got) != 4 {
 		t.Errorf("got a copy, % x (%v)", got, err)
 	}
 }
 
 func TestQuantisedWeightsAreRefused(t *testing.T) {
 	x := Tensor{Name: "gate.weight", DType: F8E4M3, Shape: []int{1}, Data: []byte{0}}
-	_, err := x.BF16()
+	_, err := x.asBF16()
 	wantError(t, err, "gate.weight", "F8_E4M3")
 	_, err = x.Float32()
 	wantError(t, err, "gate.weight", "F8_E4M3")
 }
 
 func TestAt(t *testing.T) {
-	x := Tensor{Name: "experts", DType: I16, Shape: []int{3, 2}, Data: []byte("aabbccddeeff")}
-	row := x.At(1)
-	if row.Name != "experts[1]" || !slices.Equal(row.Shape, []int{2}) || string(row.Data[:cap(row.Data)]) != "ccdd" {
+	x := Tensor{Name: "experts", DType: F16, Shape: []int{3, 2}, Data: []byte("aabbccddeeff")}
+	row := x.at(1)
+	if row.Name != "experts" || !slices.Equal(row.Shape, []int{2}) || string(row.Data[:cap(row.Data)]) != "ccdd" {
 		t.Errorf("got %+v", row)
 	}
 	for name, outside := range map[string]func(){
-		"before": func() { x.At(-1) },
-		"after":  func() { x.At(3) },
-		"scalar": func() { row.At(0).At(0) },
+		"before": func() { x.at(-1) },
+		"after":  func() { x.at(3) },
+		"scalar": func() { row.at(0).at(0) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			defer func() {
