@@ -1,7 +1,6 @@
 package models
 
 import (
-	"errors"
 	"maps"
 	"slices"
 
@@ -93,68 +92,4 @@ func (s *Shard) tensor(w *weight) ops.Tensor { return s.tensors[w].Tensor }
 func (s *Shard) buffer(b buffer) ops.Tensor {
 	memory := s.buffers[b.name]
 	return memory.View(0, b.dtype, memory.Dim(0), b.width)
-}
-
-// Step names the tensors through which a forward pass meets its caller.
-type Step struct {
-	Batch        ops.Batch
-	WindowBatch  ops.Batch  // the same, but with the pages of the layers that have a window
-	Tokens, Last ops.Tensor // as in ops.Embed
-	Touched      ops.Tensor // as in ops.Experts
-	Choices      ops.Tensor // I32 [SparseLayers, tokens, TopK], optional: keeps the experts that each of this rank's own tokens chose
-	Load         ops.Tensor // U64 [SparseLayers, Experts], optional: as in ops.Route
-}
-
-// Forward returns the operations that take a step's tokens through every layer.
-func (s *Shard) Forward(step Step) ([]ops.Op, error) {
-	m, p := s.model, &pass{Shard: s, Step: step}
-	if m.ranks > 1 && s.team == nil {
-		return nil, errors.New("the shard holds a part of the model, and has not joined a team")
-	}
-	p.embed()
-	for i, l := range m.layers {
-		p.cache = s.caches[i]
-		p.normalize(l.mixerNorm)
-		p.gather()
-		l.mixer.record(p)
-		p.normalize(l.mlpNorm)
-		l.mlp.record(p)
-	}
-	return p.list, p.err
-}
-
-// Logits returns the operations that score the vocabulary after some tokens of the last forward pass, and
-// the tensor that they fill: F32 [LogitRows, vocab]. Pick is I32 [rows], and holds those tokens' indices.
-func (s *Shard) Logits(rows ops.Count, pick ops.Tensor) ([]ops.Op, ops.Tensor) {
-	m := s.model
-	norm := ops.Norm{Rows: rows, In: s.residual, Pick: pick, Weight: s.tensor(m.norm), Eps: m.eps, Out: s.picked}
-	head := ops.Linear{Rows: rows, In: s.picked, Weight: s.tensors[m.head], Scale: m.logitScale, Out: s.logits}
-	if s.team != nil {
-		return s.teamLogits(norm, head), s.logits
-	}
-	return []ops.Op{norm, head}, s.logits
-}
-
-// pass is a forward pass while its blocks record it.
-type pass struct {
-	*Shard
-	Step
-	own   ops.Count // the tokens that this rank owns
-	cache cache     // of the current layer
-	list  []ops.Op
-	err   error
-}
-
-func (p *pass) add(list ...ops.Op) { p.list = append(p.list, list...) }
-
-func (p *pass) normalize(w *weight) {
-	p.add(ops.Norm{Rows: p.own, In: p.residual, Weight: p.tensor(w), Eps: p.model.eps, Out: p.owned})
-}
-
-func (p *pass) linear(rows ops.Count, l linear, in ops.Tensor, mode ops.LinearMode, out ops.Tensor) ops.Linear {
-	return ops.Linear{Rows: rows, In: in, Weight: p.tensors[l.weight], Bias: p.tensor(l.bias), Scale: 1, Mode: mode, Out: out}
-}
-
-func (p *pass) project(l linear, in ops.Tensor, mode ops.LinearMode, out ops.Tensor) {
-	p.add(p.linear(p.Batch.Tokens, l, in, mode, out))
 }

@@ -2,7 +2,6 @@ package models
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ops"
@@ -103,53 +102,4 @@ func (s scope) output(name string, inputs cut, bias bool) linear {
 	l := s.plainLinear(inputs.count, bias, whole(name, s.model.Hidden))
 	l.weight.firstColumn, l.weight.depth = inputs.first, inputs.of
 	return s.pack(l)
-}
-
-// embed starts the residual stream.
-func (p *pass) embed() {
-	m := p.model
-	op := ops.Embed{
-		Rows: p.Batch.Tokens, Tokens: p.Tokens, Last: p.Last,
-		Table: p.tensor(m.embedding), First: m.cut(m.Vocab).first, Scale: m.embeddingScale, Out: p.residual,
-	}
-	if p.team == nil {
-		p.own = op.Rows
-		p.add(op)
-		return
-	}
-	op.Out, p.own = p.team.Partial, p.team.Owned(op.Rows.Max)
-	p.add(p.team.Begin(op.Rows, op, p.residual)...)
-}
-
-// gather makes normed hold all tokens. A rank that is alone has them there already.
-func (p *pass) gather() {
-	if p.team != nil {
-		p.add(p.team.Gather(p.Batch.Tokens, ops.Tensor{}, p.normed)...)
-	}
-}
-
-// emit adds an output projection to the residual stream. The gate is as in ops.Linear.
-func (p *pass) emit(l linear, in, gate ops.Tensor) {
-	op := p.linear(p.Batch.Tokens, l, in, ops.Accumulate, p.residual)
-	if op.Gate, op.Scale = gate, p.model.residualScale; p.team == nil {
-		p.add(op)
-		return
-	}
-	if op.Mode, op.Out = ops.Store, p.team.Partial; p.model.rank > 0 {
-		op.Bias = ops.Tensor{} // the sum needs it once
-	}
-	p.add(op)
-	p.add(p.team.Reduce(op.Rows, p.residual)...)
-}
-
-// teamLogits takes the two operations of a rank that is alone. Every rank of the team gets all logits, and so draws the same tokens.
-func (s *Shard) teamLogits(norm ops.Norm, head ops.Linear) []ops.Op {
-	m := s.model
-	gather := s.team.Gather(norm.Rows, norm.Pick, norm.Out)
-	norm.Rows, norm.Pick, norm.Out = s.team.Owned(s.normed.Dim(0)), ops.Tensor{}, s.owned
-	widths := make([]int, m.ranks)
-	for rank := range widths {
-		widths[rank] = ops.Share(m.Vocab, rank, m.ranks)
-	}
-	return slices.Concat([]ops.Op{norm}, gather, s.team.Join(head, widths))
 }
