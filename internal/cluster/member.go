@@ -5,13 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"os"
 	"sync"
 	"time"
-
-	"github.com/shunt/shunt/ep"
 )
 
 // IsWorker reports whether this process was started as a worker.
@@ -85,25 +82,6 @@ func (m *Member) Send(message []byte) error { return m.wire.write(kindMessage, m
 // Trying tells the leader which transport is to be blamed if this process ends: none, if the name is empty.
 func (m *Member) Trying(transport string) {
 	_ = m.wire.write(kindTrial, []byte(transport)) // reading finds out why not
-}
-
-// Group returns the group of the first ranks, of which this must be one.
-func (m *Member) Group(ranks int, log *slog.Logger) ep.Group {
-	return ep.Group{Rank: m.Rank, Ranks: ranks, Address: m.Address, Log: log, Gather: func(ctx context.Context, mine []byte) (all [][]byte, err error) {
-		// A rank that leaves one gather is out of step for all later ones.
-		defer context.AfterFunc(ctx, func() { m.gathered.cancel(context.Cause(ctx)) })()
-		if err := context.Cause(m.gathered.ctx); err != nil {
-			return nil, err
-		}
-		if err := m.wire.writeJSON(kindGather, gatherPart{ranks, mine}); err != nil {
-			return nil, err
-		}
-		body, err := m.gathered.Receive()
-		if err == nil {
-			err = json.Unmarshal(body, &all)
-		}
-		return all, err
-	}}
 }
 
 // Close tells the leader that this worker ends, and why unless all is well. Only the first call counts.

@@ -16,8 +16,8 @@ type Nodes struct {
 	Port        int
 }
 
-// DefaultPort is the leader's, unless a flag or MASTER_PORT gives another.
-const DefaultPort = 29501
+// defaultPort is the leader's, unless a flag or MASTER_PORT gives another.
+const defaultPort = 29501
 
 // launchers lists the variables by which each tells a process its place. The first whose count is set is used.
 var launchers = []struct{ count, rank, address, processes string }{
@@ -63,7 +63,7 @@ func (n Nodes) Complete(getenv func(string) string) (Nodes, error) {
 		return Nodes{Count: 1}, err
 	}
 	if n.Port == 0 {
-		if n.Port = number("MASTER_PORT", DefaultPort); getenv("TORCHELASTIC_USE_AGENT_STORE") == "True" {
+		if n.Port = number("MASTER_PORT", defaultPort); getenv("TORCHELASTIC_USE_AGENT_STORE") == "True" {
 			n.Port++ // torchrun itself listens there
 		}
 	}

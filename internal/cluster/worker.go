@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -131,60 +130,4 @@ func (w *Worker) Close(cause error) (err error) {
 	w.wire.Close()
 	w.tasks.Wait()
 	return err
-}
-
-// gatherPart is what a rank gives to a gather among the first Ranks.
-type gatherPart struct {
-	Ranks int
-	Data  []byte
-}
-
-// hub completes the workers' gathers.
-type hub struct {
-	workers []*Worker
-
-	mu    sync.Mutex
-	parts map[int]map[int][]byte // by the size of the group, then rank
-}
-
-func (h *hub) add(rank int, body []byte) error {
-	var part gatherPart
-	if err := json.Unmarshal(body, &part); err != nil || part.Ranks <= rank || part.Ranks > len(h.workers) {
-		return errors.New("a malformed gather came")
-	}
-	h.mu.Lock()
-	parts := h.parts[part.Ranks]
-	if parts == nil {
-		parts = map[int][]byte{}
-		h.parts[part.Ranks] = parts
-	}
-	parts[rank] = part.Data
-	complete := len(parts) == part.Ranks
-	if complete {
-		delete(h.parts, part.Ranks)
-	}
-	h.mu.Unlock()
-	if !complete {
-		return nil
-	}
-	all := make([][]byte, len(parts))
-	for rank := range all {
-		all[rank] = parts[rank]
-	}
-	for _, w := range h.workers[:len(all)] {
-		_ = w.wire.writeJSON(kindGather, all) // its own reader finds out why not
-	}
-	return nil
-}
-
-// lose fails every gather from now on, unless the rank ended well.
-func (h *hub) lose(rank int, cause error) {
-	if errors.Is(cause, io.EOF) {
-		return
-	}
-	for other, w := range h.workers {
-		if other != rank {
-			_ = w.wire.write(kindBroken, fmt.Appendf(nil, "rank %d on %s: %v", rank, h.workers[rank].host, cause))
-		}
-	}
 }
