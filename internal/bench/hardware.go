@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/shunt/shunt/cuda"
+	"github.com/shunt/shunt/internal/sizing"
 	"github.com/shunt/shunt/ops"
 )
 
@@ -18,9 +19,6 @@ type Ceilings struct {
 	Bandwidth float64 `json:"bytes_per_second,omitempty"`
 	FLOPS     float64 `json:"flops,omitempty"`
 }
-
-// measured holds the rates of reading 4 GiB, and of a large BF16 product.
-var measured = map[string]Ceilings{"NVIDIA H100 80GB HBM3": {Bandwidth: 3.16e12, FLOPS: 798e12}}
 
 // Hardware is what a benchmark ran on.
 type Hardware struct {
@@ -41,7 +39,10 @@ func identify(backends []ops.Backend) Hardware {
 // describe is identify with the ceilings, where they are not given.
 func describe(backends []ops.Backend, given Ceilings) Hardware {
 	h := identify(backends)
-	h.Ceilings = Ceilings{cmp.Or(given.Bandwidth, measured[h.Name].Bandwidth), cmp.Or(given.FLOPS, measured[h.Name].FLOPS)}
+	h.Ceilings = given
+	if card := sizing.Cards["h100"]; h.Name == card.Name { // the one card whose rates were measured
+		h.Ceilings = Ceilings{cmp.Or(given.Bandwidth, card.Bandwidth), cmp.Or(given.FLOPS, card.FLOPS)}
+	}
 	if h.Ceilings.Bandwidth == 0 {
 		h.Ceilings.Bandwidth = bandwidth(backends[0].Info())
 	}

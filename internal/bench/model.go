@@ -8,7 +8,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/shunt/shunt/engine"
@@ -59,7 +58,7 @@ func Model(ctx context.Context, config engine.Config, cases ModelCases, given Ce
 	if config.CPUExperts != 0 {
 		peers = peers[:1]
 	}
-	b.hardware, config.OnStep = describe(peers, given), b.observe
+	b.hardware, config.OnStep = describe(peers, given), b.steps.add
 	began := time.Now()
 	if b.engine, err = engine.Start(ctx, config); err != nil {
 		return report, err
@@ -113,20 +112,7 @@ type modelBench struct {
 	model    *models.Model
 	hardware Hardware
 	random   *rand.Rand
-
-	mu    sync.Mutex
-	steps []timedStep
-}
-
-type timedStep struct {
-	engine.StepInfo
-	ended time.Time
-}
-
-func (b *modelBench) observe(info engine.StepInfo) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.steps = append(b.steps, timedStep{info, time.Now()})
+	steps    stepLog
 }
 
 // run takes some sequences to their ends, and returns when it began and its steps.
@@ -151,11 +137,7 @@ func (b *modelBench) run(ctx context.Context, sequences, promptLen, maxTokens in
 			}
 		}
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	steps := b.steps
-	b.steps = nil
-	return began, steps, nil
+	return began, b.steps.take(), nil
 }
 
 func (b *modelBench) request(promptLen, maxTokens int) engine.Request {
@@ -212,9 +194,8 @@ func (b *modelBench) result(r ModelResult, began time.Time, steps []timedStep, a
 		tokens += float64(n)
 		bytes += float64(b.copies)*float64(size.Shared+size.Head) + experts*float64(size.Expert)*float64(m.SparseLayers) +
 			float64(int64(s.ContextTokens)*m.CacheBytes()+int64(inWindows)*m.WindowBytes()+2*int64(r.Sequences)*m.StateBytes())
-		r.Expected += experts / float64(len(steps))
-		r.Touched += float64(s.ExpertsTouched) / float64(max(m.SparseLayers, 1)*len(steps))
 	}
+	r.Routing = meanRouting(m.Shape, steps)
 	r.TokensPerSecond = tokens / steps[len(steps)-1].ended.Sub(began).Seconds()
 	flops := tokens*(2*float64(p.Shared)+m.ExpertFLOPs()*float64(m.TopK*m.SparseLayers)) + attentionFLOPs
 	if least := b.hardware.least(bytes, flops); least > 0 {

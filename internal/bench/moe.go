@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"time"
 
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/models"
@@ -160,23 +159,4 @@ func (m *moeStack) measure(ctx context.Context, tokens int) (MoEResult, error) {
 	}
 	r.Microseconds, r.Touched = 1e6*seconds/float64(len(m.layers)), float64(touched[0])/float64(runs*len(m.layers))
 	return r, nil
-}
-
-// timeRuns returns the seconds of one run: the median of five batches, each long enough to hide the wait at its end.
-func timeRuns(ctx context.Context, batch func(runs int) error) (float64, error) {
-	const longEnough = 30 * time.Millisecond
-	var seconds []float64
-	for runs := 1; len(seconds) < 5; {
-		began := time.Now()
-		if err := errors.Join(context.Cause(ctx), batch(runs)); err != nil {
-			return 0, err
-		}
-		if took := time.Since(began); took < longEnough && len(seconds) == 0 {
-			runs *= 2
-		} else {
-			seconds = append(seconds, took.Seconds()/float64(runs))
-		}
-	}
-	slices.Sort(seconds)
-	return seconds[2], nil
 }

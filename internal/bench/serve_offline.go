@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"sync"
 
 	"github.com/shunt/shunt/engine"
 	"github.com/shunt/shunt/models"
@@ -40,31 +39,8 @@ func Offline(ctx context.Context, config engine.Config, load Load) (report LoadR
 		return report, err
 	}
 	report.Target, report.Model = config.Backends[0].Info().Name, config.Model
-	report.Engine = &EngineLoad{Preemptions: e.Stats().Preemptions}
-	taken := steps.take()
-	for _, s := range taken {
-		report.Engine.Expected += model.ExpertsTouched(s.Decodes+s.PrefillTokens) / float64(len(taken))
-		report.Engine.Touched += float64(s.ExpertsTouched) / float64(max(model.SparseLayers, 1)*len(taken))
-	}
+	report.Engine = &EngineLoad{Preemptions: e.Stats().Preemptions, Routing: meanRouting(model.Shape, steps.take())}
 	return report, nil
-}
-
-type stepLog struct {
-	mu    sync.Mutex
-	steps []engine.StepInfo
-}
-
-func (l *stepLog) add(s engine.StepInfo) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.steps = append(l.steps, s)
-}
-
-func (l *stepLog) take() (steps []engine.StepInfo) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	steps, l.steps = l.steps, nil
-	return steps
 }
 
 type engineTarget struct{ engine *engine.Engine }

@@ -6,20 +6,6 @@ import (
 	"text/tabwriter"
 )
 
-// Routing shows whether a batch really spread over the experts. One that does not looks much faster than it is.
-type Routing struct {
-	Touched  float64 `json:"experts_touched"`  // in one layer and step
-	Expected float64 `json:"experts_expected"` // under even routing
-}
-
-func (r Routing) String() string {
-	text := fmt.Sprintf("%.1f of %.1f", r.Touched, r.Expected)
-	if r.Touched < 0.97*r.Expected {
-		text += " (uneven)"
-	}
-	return text
-}
-
 // printTable prints a title, and then rows whose cells end in tabs.
 func printTable(w io.Writer, h Hardware, header string, rows []string) error {
 	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', tabwriter.AlignRight)

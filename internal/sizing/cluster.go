@@ -12,8 +12,9 @@ type Card struct {
 	Hopper    bool    `json:"hopper"`                  // it has wgmma, and FP8 tensor cores
 }
 
-// Cards holds the SXM cards, by the names that --gpu takes. The H100's bandwidth and FLOPS were measured. The others' are their
-// makers' figures, lowered in the same proportion, and each NVLink has four fifths of its nominal rate.
+// Cards holds the SXM cards, by the names that --gpu takes. The H100's rates were measured, by reading 4 GiB and by a large
+// BF16 product. The others' are their makers' figures, lowered in the same proportion. Each NVLink has four fifths of its
+// nominal rate.
 var Cards = map[string]Card{
 	"a100": {"NVIDIA A100-SXM4-80GB", 81079 << 20, 1.92e12, 252e12, 240e9, false},
 	"h100": {"NVIDIA H100 80GB HBM3", 81079 << 20, 3.16e12, 798e12, 360e9, true},

@@ -1,0 +1,142 @@
+package bench
+
+import (
+	"math/rand/v2"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ops"
+)
+
+// The programs of a rank. Phases must alternate, so one is timed with the bare signals of the other, and half the time of
+// the bare signals of both is taken off.
+const (
+	wholeExchange = iota
+	bareSignals
+	dispatchOnly
+	combineOnly
+	epPrograms
+)
+
+type epRank struct {
+	backend  ops.Backend
+	programs [epPrograms]ops.Program
+	counts   ep.Counts
+}
+
+func newEPRank(b ops.Backend, link ep.Link, tokens, repeats int) (*epRank, error) {
+	a, c := &ops.Arena{Backend: b}, link.Config
+	wire := lateWire{link.Wire, a.New(ops.I32, 1)}
+	if link.Wire != nil {
+		link.Wire = wire
+	}
+	x, out := ep.NewExchange(a, link), a.New(ops.BF16, tokens, c.Hidden)
+	t := ep.Tokens{
+		Rows: ops.Count{Live: a.New(ops.I32, 1), Max: tokens}, Hidden: a.New(ops.BF16, tokens, c.Hidden),
+		IDs: a.New(ops.I32, tokens, c.TopK), Weights: a.New(ops.F32, tokens, c.TopK),
+	}
+	random, ids := rand.New(rand.NewPCG(uint64(link.Rank), 0)), make([]int32, 0, t.IDs.Len())
+	for range tokens {
+		for _, expert := range random.Perm(c.Placement.Experts())[:c.TopK] {
+			ids = append(ids, int32(expert))
+		}
+	}
+	a.Fill(t.Rows.Live, ops.Bytes([]int32{int32(tokens)}))
+	a.Fill(t.IDs, ops.Bytes(ids))
+
+	rounds, err := x.Begin(t)
+	if err != nil {
+		return nil, err
+	}
+	r, groups := &epRank{backend: b, counts: x.NewCounts(a)}, rounds[0].NewGroups(a, 128)
+	setUp := []ops.Op{ops.Random{Seed: 1, Deviation: 1, Out: t.Hidden}, ops.Random{Seed: 2, Deviation: 1, Out: t.Weights}, x.Layout(t, r.counts)}
+	for _, outputs := range slices.Concat(rounds[0].Received().Out, rounds[0].Received().Lone) {
+		setUp = append(setUp, ops.Random{Seed: 3, Deviation: 1, Out: outputs})
+	}
+	var lists [epPrograms][]ops.Op
+	for _, h := range rounds {
+		dispatch := slices.Concat(h.SendDispatch(), h.ReceiveDispatch(), h.Sort(groups))
+		if c.Fetch {
+			dispatch = append(dispatch, h.Pack(groups)...)
+		}
+		combine := slices.Concat(h.SendCombine(), h.ReceiveCombine(ep.Sum{Scale: 1, Out: out}))
+		for i, list := range [epPrograms][]ops.Op{
+			wholeExchange: slices.Concat(dispatch, combine),
+			bareSignals:   slices.Concat(signals(dispatch), signals(combine)),
+			dispatchOnly:  slices.Concat(dispatch, signals(combine)),
+			combineOnly:   slices.Concat(signals(dispatch), combine),
+		} {
+			lists[i] = append(lists[i], list...)
+		}
+	}
+	if err = a.Err; err == nil {
+		err = ops.Run(b, setUp...)
+	}
+	for i := 0; i < len(lists) && err == nil; i++ {
+		r.programs[i], err = b.Record(wire.expand(slices.Repeat(lists[i], repeats))...)
+	}
+	return r, err
+}
+
+func runAll(ranks []*epRank, program, runs int) error {
+	var tasks errgroup.Group
+	for _, r := range ranks {
+		tasks.Go(func() error {
+			for range runs {
+				if err := r.programs[program].Run(); err != nil {
+					return err
+				}
+			}
+			return r.backend.Read(make([]byte, 4), r.counts.PerRank)()
+		})
+	}
+	return tasks.Wait()
+}
+
+// signals returns a phase without the operations that move rows.
+func signals(phase []ops.Op) (kept []ops.Op) {
+	for _, op := range phase {
+		switch op := op.(type) {
+		case ops.Scatter, ops.Sort, ops.Pack, ops.Return, ops.Combine:
+		case carry:
+			kept = append(kept, carry{mail: op.mail, bare: true})
+		default:
+			kept = append(kept, op)
+		}
+	}
+	return kept
+}
+
+// lateWire leaves a carry for each mail, until it is known whether a program wants the rows or only the flags.
+type lateWire struct {
+	wire ep.Wire
+	none ops.Tensor // a count of 0
+}
+
+type carry struct {
+	ops.Op
+	mail ep.Mail
+	bare bool
+}
+
+func (lateWire) Carry(m ep.Mail) []ops.Op { return []ops.Op{carry{mail: m}} }
+
+func (w lateWire) expand(list []ops.Op) (all []ops.Op) {
+	for _, op := range list {
+		c, ok := op.(carry)
+		if !ok {
+			all = append(all, op)
+			continue
+		}
+		if c.bare {
+			c.mail.Parcels = slices.Clone(c.mail.Parcels)
+			for i := range c.mail.Parcels {
+				c.mail.Parcels[i].Count = w.none
+			}
+		}
+		all = append(all, w.wire.Carry(c.mail)...)
+	}
+	return all
+}
