@@ -13,10 +13,13 @@ type benchCmd struct {
 	Model benchModelCmd `cmd:"" help:"Measure prefill and decode through the engine."`
 	MoE   benchMoECmd   `cmd:"" name:"moe" help:"Measure one MoE layer of a model's shape, on random weights."`
 	EP    benchEPCmd    `cmd:"" name:"ep" help:"Measure dispatch and combine."`
-	Loads benchLoadCmds `embed:""`
+
+	// These put one load on a server or on the engine, so that their figures compare.
+	Serve   benchServeCmd   `cmd:"" help:"Measure an OpenAI-style server under a load of streamed completions."`
+	Offline benchOfflineCmd `cmd:"" help:"Measure the load of \"bench serve\" straight through the engine."`
 }
 
-// benchFlags are those of every benchmark of a model.
+// benchFlags are those of the benchmarks that hold a model to the hardware's limit.
 type benchFlags struct {
 	Model     string  `arg:"" default:"${model}" env:"SHUNT_MODEL" help:"A folder in Hugging Face layout, or a name on the hub."`
 	JSON      bool    `help:"Print JSON in place of a table."`
@@ -26,6 +29,14 @@ type benchFlags struct {
 
 func (f *benchFlags) ceilings() bench.Ceilings {
 	return bench.Ceilings{Bandwidth: f.Bandwidth * 1e9, FLOPS: f.TFLOPS * 1e12}
+}
+
+// keepToOneProcess checks the flags of a benchmark that starts its own engine.
+func (f *engineFlags) keepToOneProcess() error {
+	if f.Nnodes > 1 || f.asksForProcesses() {
+		return errors.New("this benchmark keeps its ranks in one process; to measure workers, run shunt bench serve against shunt serve")
+	}
+	return f.check()
 }
 
 type benchModelCmd struct {
@@ -40,6 +51,9 @@ type benchModelCmd struct {
 
 	Engine engineFlags `embed:"" group:"Engine flags:"`
 }
+
+// AfterApply refuses what the benchmark would otherwise ignore.
+func (c *benchModelCmd) AfterApply() error { return c.Engine.keepToOneProcess() }
 
 func (c *benchModelCmd) Run(ctx context.Context, env *environment) error {
 	dir, err := env.fetch(ctx, c.Bench.Model, c.Engine.dummy())

@@ -7,12 +7,6 @@ import (
 	"github.com/shunt/shunt/internal/bench"
 )
 
-// benchLoadCmds put one load on a server or on the engine, so that their figures compare.
-type benchLoadCmds struct {
-	Serve   benchServeCmd   `cmd:"" help:"Measure an OpenAI-style server under a load of streamed completions."`
-	Offline benchOfflineCmd `cmd:"" help:"Measure the load of \"bench serve\" straight through the engine."`
-}
-
 // defaultConcurrency applies if neither --concurrency nor --rate is given.
 const defaultConcurrency = 32
 
@@ -73,6 +67,9 @@ type benchOfflineCmd struct {
 }
 
 func (c *benchOfflineCmd) Validate() error { return c.Load.load().Check() }
+
+// AfterApply refuses what the benchmark would otherwise ignore.
+func (c *benchOfflineCmd) AfterApply() error { return c.Engine.keepToOneProcess() }
 
 func (c *benchOfflineCmd) Run(ctx context.Context, env *environment) error {
 	dir, err := env.fetch(ctx, c.Model, c.Engine.dummy())

@@ -2,9 +2,7 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"time"
@@ -68,15 +66,11 @@ func (c *doctorCmd) Run(ctx context.Context, env *environment, line *kong.Contex
 	if err != nil {
 		return err
 	}
-	if c.JSON {
-		encoder := json.NewEncoder(env.stdout)
-		encoder.SetIndent("", "  ")
-		err = encoder.Encode(report)
-	} else {
-		_, err = fmt.Fprint(env.stdout, report)
+	if err := env.report(report, c.JSON); err != nil {
+		return err
 	}
-	if err == nil && !report.OK {
+	if !report.OK {
 		return errors.New("a check failed")
 	}
-	return err
+	return nil
 }

@@ -11,13 +11,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/alecthomas/kong"
-
 	"github.com/shunt/shunt/engine"
-	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ep/peer"
 	"github.com/shunt/shunt/internal/cluster"
-	"github.com/shunt/shunt/ops"
 	"github.com/shunt/shunt/weights"
 )
 
@@ -63,7 +59,7 @@ func (f *engineFlags) settings(dir string, onCPU bool, log *slog.Logger) engine.
 // config opens back ends in this process, which engine.Start then owns.
 func (f *engineFlags) config(dir string, log *slog.Logger) (engine.Config, error) {
 	ranks := int(f.EPSize)
-	if err := f.checkCPUExperts(); err != nil {
+	if err := f.checkCPUExperts(); err != nil { // again, now that a launcher may have added nodes
 		return engine.Config{}, err
 	} else if f.CPUExperts != 0 {
 		ranks = 1
@@ -135,38 +131,4 @@ func digestWeights(dir string) (string, error) {
 	}
 	digest := checkpoint.Digest()
 	return digest, checkpoint.Close()
-}
-
-// AfterApply gives a worker, and a node other than the first, its own work in the command's place.
-func (f *modelFlags) AfterApply(line *kong.Context) error {
-	if err := f.Engine.check(); err != nil {
-		return err
-	}
-	return f.Engine.divert(line, func(ctx context.Context, w *worker) error {
-		return w.withTransport(ctx, func(b ops.Backend, t ep.Transport) error {
-			return engine.Work(ctx, engine.WorkConfig{
-				Leader: w.Member, Model: w.Model, Precision: f.Engine.precision(), Backend: b, Group: w.group,
-				Transport: t, TransportName: w.transport, Connected: func() { w.trying("") },
-			})
-		})
-	}, func(ctx context.Context, env *environment) (*node, error) {
-		dir, err := env.fetch(ctx, f.Model, f.Engine.dummy())
-		if err != nil {
-			return nil, err
-		}
-		return f.Engine.newNode(dir, f.Engine.facts, env.log)
-	})
-}
-
-// AfterApply refuses what the benchmark would otherwise ignore.
-func (c *benchModelCmd) AfterApply() error { return c.Engine.keepToOneProcess() }
-
-// AfterApply refuses what the benchmark would otherwise ignore.
-func (c *benchOfflineCmd) AfterApply() error { return c.Engine.keepToOneProcess() }
-
-func (f *engineFlags) keepToOneProcess() error {
-	if f.Nnodes > 1 || f.asksForProcesses() {
-		return errors.New("this benchmark keeps its ranks in one process; to measure workers, run shunt bench serve against shunt serve")
-	}
-	return f.check()
 }

@@ -5,8 +5,12 @@ import (
 	"context"
 	"errors"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/openai"
+	"github.com/shunt/shunt/ops"
 )
 
 // modelFlags are those of every command that answers requests.
@@ -46,4 +50,25 @@ func (f *modelFlags) load(ctx context.Context, env *environment) (*openai.Servic
 	}
 	model.Name, model.EscapeControlTokens = f.name(), f.EscapeControlTokens
 	return openai.NewService(model, e), e, nil
+}
+
+// AfterApply gives a worker, and a node other than the first, its own work in the command's place.
+func (f *modelFlags) AfterApply(line *kong.Context) error {
+	if err := f.Engine.check(); err != nil {
+		return err
+	}
+	return f.Engine.divert(line, func(ctx context.Context, w *worker) error {
+		return w.withTransport(ctx, func(b ops.Backend, t ep.Transport) error {
+			return engine.Work(ctx, engine.WorkConfig{
+				Leader: w.Member, Model: w.Model, Precision: f.Engine.precision(), Backend: b, Group: w.group,
+				Transport: t, TransportName: w.transport, Connected: func() { w.trying("") },
+			})
+		})
+	}, func(ctx context.Context, env *environment) (*node, error) {
+		dir, err := env.fetch(ctx, f.Model, f.Engine.dummy())
+		if err != nil {
+			return nil, err
+		}
+		return f.Engine.newNode(dir, f.Engine.facts, env.log)
+	})
 }

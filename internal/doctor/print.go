@@ -4,10 +4,17 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"io"
 	"strings"
 	"text/tabwriter"
 	"unicode"
 )
+
+// Print writes the report as text.
+func (r *Report) Print(w io.Writer) error {
+	_, err := io.WriteString(w, r.String())
+	return err
+}
 
 // String is the report for people.
 func (r *Report) String() string {

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"sync"
@@ -35,12 +36,7 @@ func using(open opener, ranks int, check func([]ops.Backend) error) (device stri
 		return "", err
 	}
 	device, err = backends[0].Info().Name, check(backends)
-	for _, b := range backends {
-		if closeErr := b.Close(); err == nil {
-			err = closeErr
-		}
-	}
-	return device, err
+	return device, cmp.Or(err, ops.CloseAll(backends))
 }
 
 // testKernels stops at the first failure: after a fault, a GPU fails every case alike.
