@@ -73,7 +73,8 @@ func (x *exchange) finish() {
 	if x.failure != nil {
 		status = x.failure.Status
 	}
-	if x.quiet && status != http.StatusUnauthorized {
+	ours := status >= http.StatusInternalServerError && x.failure != errLoading && x.failure != errStopping
+	if x.quiet && !ours && status != http.StatusUnauthorized {
 		return
 	}
 	x.metrics.count(x.route, status, took)
@@ -87,7 +88,7 @@ func (x *exchange) finish() {
 		attrs = append(attrs, slog.Int("prompt_tokens", u.PromptTokens), slog.Int("cached_tokens", u.CachedTokens),
 			slog.Int("output_tokens", u.OutputTokens))
 	}
-	if e := x.failure; status >= http.StatusInternalServerError && e != errLoading && e != errStopping {
+	if e := x.failure; ours {
 		level, attrs = slog.LevelError, append(attrs, slog.String("error", e.Message))
 	} else if e != nil && e.Param != "" {
 		attrs = append(attrs, slog.String("param", e.Param))

@@ -17,7 +17,7 @@ type route struct {
 	method string
 	handle func(*exchange) error
 	open   bool // it is handled without a key
-	quiet  bool // it is polled by machines, and is logged and counted only for a wrong key
+	quiet  bool // it is polled by machines, and is logged and counted only for a wrong key or a fault of ours
 	early  bool // it works before the model is ready
 }
 

@@ -138,6 +138,29 @@ func TestPanicFailsOneRequest(t *testing.T) {
 	f.do(complete, `{"prompt":"x"}`).expect(t, 200)
 }
 
+func TestQuietRouteRecordsOnlyItsFaults(t *testing.T) {
+	f := listen(t, Config{})
+	f.do("GET /status", "").expect(t, 503)
+	model, err := tiny()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var broken atomic.Bool
+	f.Ready(openai.NewService(model, scripted.Saying("x")), func() engine.Status {
+		if broken.Swap(false) {
+			panic("broken")
+		}
+		return engine.Status{}
+	})
+	f.do("GET /status", "").expect(t, 200)
+	broken.Store(true)
+	f.do("GET /status", "").expect(t, 500, "broken")
+	metrics := f.do("GET /metrics", "").expect(t, 200, `route="/status",status="500"} 1`).body
+	if log := f.log.String(); strings.Count(log, "route=") != 1 || !strings.Contains(log, "route=/status status=500") || strings.Count(metrics, `route="/status",status=`) != 1 {
+		t.Errorf("the log is\n%s\nand the metrics are\n%s", log, metrics)
+	}
+}
+
 func TestLogHasIDsAndNoText(t *testing.T) {
 	f := listen(t, Config{}).with(scripted.Saying("secret"))
 	if got := f.do(complete, `{"prompt":"secret"}`, "X-Request-Id", "mine-1").header.Get("X-Request-Id"); got != "mine-1" {
