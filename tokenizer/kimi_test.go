@@ -116,6 +116,18 @@ func TestKimiFilesAsEditorsSaveThem(t *testing.T) {
 	checkDigests(t, tok, o.Texts, o.Kimi.Trained[:4*len(o.Texts)])
 }
 
+func TestKimiConfigMayHoldPythonsNumbers(t *testing.T) {
+	ranks, config := kimiFiles(t)
+	config = strings.Replace(config, "{", `{"model_max_length": Infinity, "a": ["\\", -Infinity, NaN],`, 1)
+	tok, err := loadFolder(t, ranks, strings.ReplaceAll(config, "[BOS]", `[\"NaN]`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if id, ok := tok.ID(`["NaN]`); !ok || int(id) != strings.Count(ranks, "\n") {
+		t.Errorf("a token with NaN in its name has the id %d; found: %v", id, ok)
+	}
+}
+
 func TestBadKimiFilesAreRefusedByCause(t *testing.T) {
 	ranks, config := kimiFiles(t)
 	lines := slices.Collect(strings.Lines(ranks))
