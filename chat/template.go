@@ -23,7 +23,6 @@ import (
 // Template is a model's chat template. It is safe for concurrent use.
 type Template struct {
 	plain, withTools *variant // the same, unless the model has a template named tool_use
-	tokens           map[string]string
 }
 
 // tokenNames are the special tokens that transformers shows to a template.
@@ -67,7 +66,7 @@ func Load(dir string) (*Template, error) {
 }
 
 func compile(plain, withTools string, tokens map[string]string) (*Template, error) {
-	t := &Template{tokens: tokens}
+	t := &Template{}
 	var err error
 	if t.plain, err = newVariant(plain, tokens); err != nil {
 		return nil, err
@@ -113,9 +112,6 @@ func decodeText(data []byte) (string, error) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return string(data), err
 }
-
-// EOSToken is the end-of-turn token that tokenizer_config.json names, or "".
-func (t *Template) EOSToken() string { return t.tokens["eos_token"] }
 
 func (t *Template) variant(c Conversation) *variant {
 	if len(c.Tools) > 0 {

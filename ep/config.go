@@ -54,6 +54,14 @@ func (p Precision) String() string {
 	return [...]string{"BF16", "FP8", "FP8 with powers of two", "unknown"}[min(p, 3)]
 }
 
+// RowBytes returns the size of a dispatched token of so many channels, with its scales.
+func (p Precision) RowBytes(hidden int) int {
+	if p == BF16 {
+		return hidden * ops.BF16.Size()
+	}
+	return hidden + ops.ScaleBlocks(hidden)*ops.F32.Size()
+}
+
 // MaxRanks is the size of the largest group.
 const MaxRanks = 512
 

@@ -123,10 +123,7 @@ type Traffic struct {
 // Traffic explains a copy of Tally. Any goroutine may call it.
 func (l *Layers) Traffic(tally []uint64) Traffic {
 	c, rank := l.link.Config, l.link.Rank
-	tokenBytes, outputBytes := c.Hidden*ops.BF16.Size(), int64(c.Hidden*ops.BF16.Size())
-	if c.Precision != BF16 {
-		tokenBytes = c.Hidden + ops.ScaleBlocks(c.Hidden)*ops.F32.Size()
-	}
+	tokenBytes, outputBytes := c.Precision.RowBytes(c.Hidden), int64(BF16.RowBytes(c.Hidden))
 	t := Traffic{make([]int64, c.Placement.Ranks()), make([]int64, c.Placement.Ranks()), time.Duration(tally[2*len(l.stops)])}
 	for i, s := range l.stops {
 		tokens, outputs := int64(tally[2*i]), int64(tally[2*i+1])

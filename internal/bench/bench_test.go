@@ -90,3 +90,11 @@ func TestUnevenRoutingIsMarked(t *testing.T) {
 		t.Errorf("got %q and %q", even, uneven)
 	}
 }
+
+func TestPhaseTakesTimeHoweverSlowTheBareSignals(t *testing.T) {
+	for bare, want := range map[float64]float64{2: 3, 7: 0.5, 8: 4, 20: 4} {
+		if got := phaseSeconds(4, bare); got != want {
+			t.Errorf("4 s with bare signals of %g s gave %g s, want %g", bare, got, want)
+		}
+	}
+}

@@ -80,8 +80,17 @@ func (r *EPReport) Measure(ctx context.Context, g ep.Group, backends []ops.Backe
 		return nil
 	}
 	sent, err := countRows(backends[0], links[0], ranks[0].counts)
-	r.add(c, tokens, sent, func(program int) float64 { return (seconds[program] - seconds[bareSignals]/2) / float64(repeats) })
+	r.add(c, tokens, sent, func(program int) float64 { return phaseSeconds(seconds[program], seconds[bareSignals]) / float64(repeats) })
 	return err
+}
+
+// phaseSeconds takes the other phase's bare signals off a program's time. If noise in their time would leave
+// nothing, it keeps the whole time, which the phase cannot exceed.
+func phaseSeconds(program, bothBare float64) float64 {
+	if net := program - bothBare/2; net > 0 {
+		return net
+	}
+	return program
 }
 
 // traffic is the rows that move for one rank's tokens: all of them, and those that cross between domains.
@@ -127,10 +136,7 @@ func countRows(b ops.Backend, link ep.Link, counts ep.Counts) (epTraffic, error)
 
 func (r *EPReport) add(c ep.Config, tokens int, t epTraffic, seconds func(program int) float64) {
 	rows, choices := float64(tokens), float64(tokens*c.TopK)
-	wide, sent := 2*float64(c.Hidden), 2*float64(c.Hidden)
-	if c.Precision != ep.BF16 {
-		sent = float64(c.Hidden + 4*ops.ScaleBlocks(c.Hidden))
-	}
+	wide, sent := float64(ep.BF16.RowBytes(c.Hidden)), float64(c.Precision.RowBytes(c.Hidden))
 	mode := "low latency"
 	if c.RoundRows > 0 {
 		mode = "throughput"

@@ -23,6 +23,14 @@ type ModelCases struct {
 	FullSampling         bool
 }
 
+// Check refuses cases that no model could run.
+func (c ModelCases) Check() error {
+	if c.PromptLen < 1 || c.OutputLen < 1 || c.Repeat < 1 {
+		return errors.New("--prompt-len, --output-len and --repeat must be at least 1")
+	}
+	return nil
+}
+
 // ModelReport is the outcome of Model.
 type ModelReport struct {
 	Hardware     Hardware      `json:"hardware"`
@@ -52,6 +60,7 @@ func (r ModelReport) Print(w io.Writer) error {
 }
 
 // Model starts an engine and times random prompts through it, scheduling and sampling included.
+// The cases must have passed their Check.
 func Model(ctx context.Context, config engine.Config, cases ModelCases, given Ceilings) (report ModelReport, err error) {
 	b := &modelBench{ModelCases: cases, random: rand.New(rand.NewPCG(1, 2))}
 	peers := config.Backends
@@ -71,9 +80,6 @@ func Model(ctx context.Context, config engine.Config, cases ModelCases, given Ce
 	report = ModelReport{Hardware: b.hardware, StartSeconds: time.Since(began).Seconds()}
 	if b.model, err = models.Open(config.Model, config.Precision); err != nil {
 		return report, err
-	}
-	if cases.PromptLen < 1 || cases.OutputLen < 1 || cases.Repeat < 1 {
-		return report, errors.New("--prompt-len, --output-len and --repeat must be at least 1")
 	}
 	if longest, most := slices.Max(append([]int{cases.PromptLen}, cases.Prefill...)), b.engine.Limits().MaxModelLen; longest >= most {
 		return report, fmt.Errorf("a prompt of %d tokens leaves no room in a context of %d: lower --prefill or --prompt-len", longest, most)

@@ -89,7 +89,10 @@ func chatRequest(b *testing.B, dir, prompt string) engine.Request {
 		{Role: "system", Content: chat.Content{"You are a helpful assistant."}}, {Role: "user", Content: chat.Content{prompt}},
 	}})
 	check(b, err)
-	end, _ := tok.ID(template.EOSToken())
+	end, ok := tok.ID("<|end_of_text|>") // with which the default model ends its turn
+	if !ok {
+		b.Fatal("the model has no <|end_of_text|>")
+	}
 	return engine.Request{Prompt: tok.Encode(text), MaxTokens: 300, StopTokens: []int32{end}}
 }
 

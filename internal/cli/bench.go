@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -52,8 +53,16 @@ type benchModelCmd struct {
 	Engine engineFlags `embed:"" group:"Engine flags:"`
 }
 
-// AfterApply refuses what the benchmark would otherwise ignore.
-func (c *benchModelCmd) AfterApply() error { return c.Engine.keepToOneProcess() }
+// AfterApply refuses what the benchmark cannot run, or would otherwise ignore.
+func (c *benchModelCmd) AfterApply() error {
+	return cmp.Or(c.cases().Check(), c.Engine.keepToOneProcess())
+}
+
+func (c *benchModelCmd) cases() bench.ModelCases {
+	return bench.ModelCases{
+		Prefill: c.Prefill, Decode: c.Decode, PromptLen: c.PromptLen, OutputLen: c.OutputLen, Repeat: c.Repeat, FullSampling: c.FullSampling,
+	}
+}
 
 func (c *benchModelCmd) Run(ctx context.Context, env *environment) error {
 	dir, err := env.fetch(ctx, c.Bench.Model, c.Engine.dummy())
@@ -64,9 +73,7 @@ func (c *benchModelCmd) Run(ctx context.Context, env *environment) error {
 	if err != nil {
 		return err
 	}
-	report, err := bench.Model(ctx, config, bench.ModelCases{
-		Prefill: c.Prefill, Decode: c.Decode, PromptLen: c.PromptLen, OutputLen: c.OutputLen, Repeat: c.Repeat, FullSampling: c.FullSampling,
-	}, c.Bench.ceilings())
+	report, err := bench.Model(ctx, config, c.cases(), c.Bench.ceilings())
 	if err != nil {
 		return err
 	}

@@ -1,10 +1,5 @@
 package sizing
 
-import (
-	"github.com/shunt/shunt/ep"
-	"github.com/shunt/shunt/ops"
-)
-
 // The time of a call with one token, measured among ranks that share an H100, and what a hop between cards is presumed to add.
 const (
 	dispatchSeconds, combineSeconds, meetingSeconds = 13e-6, 8e-6, 5.5e-6
@@ -48,11 +43,7 @@ func (e estimator) addExchanges(s *Step, p pass) {
 	if e.Placement == nil {
 		return
 	}
-	row := 2 * m.Hidden
-	if x.Precision != ep.BF16 {
-		row = m.Hidden + 4*ops.ScaleBlocks(m.Hidden)
-	}
-	rounds := 1.0
+	row, rounds := x.Precision.RowBytes(m.Hidden), 1.0
 	out, back := e.lowLatencyRows()
 	if own > x.LowLatencyRows {
 		out, rounds = e.throughputRows(), float64(ceilDiv(own, x.RoundRows))
