@@ -16,7 +16,7 @@ type batch struct {
 	rows      []row
 	traces    []trace
 	info      StepInfo
-	preempted []*sequence
+	preempted []*sequence // in no batch of this step, so the step before it is the last that may have their rows
 
 	sample sample
 
@@ -34,7 +34,7 @@ type row struct {
 	draft    []int32 // the guessed tokens up to this one, if it is one
 }
 
-// plan schedules the sequences that are running: decodes, then those with so many drafted tokens, then the rest of prompts.
+// plan schedules the sequences that are running: plain decodes, then those with drafts of the given lengths, then the rest of prompts.
 func (b *batch) plan(drafts map[*sequence]int) {
 	g := b.group
 	b.preempted = g.grow()

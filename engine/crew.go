@@ -9,8 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/shunt/shunt/ops"
 )
 
 // crew is the ranks of one group, from their start until one fails. Nothing of it is used again: the next has new
@@ -161,16 +159,4 @@ func (c *crew) dismiss() (err error) {
 		err = errors.Join(err, w.free())
 	}
 	return err
-}
-
-// describe returns what the leader needs to know of a rank's error.
-func describe(err error) failure {
-	if f, ok := errors.AsType[failure](err); ok {
-		return f
-	}
-	f := failure{Text: err.Error(), Echo: errors.Is(err, ops.ErrPeerFailed)}
-	if wait, ok := errors.AsType[*ops.ExchangeError](err); ok {
-		f.Phase, f.Late, f.Peer = wait.Phase.String(), errors.Is(err, ops.ErrTimeout), wait.Peer
-	}
-	return f
 }

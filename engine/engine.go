@@ -1,9 +1,9 @@
 // Package engine runs requests through a model on one or more ranks, with continuous batching, a paged cache,
 // chunked prefill, prefix reuse and preemption.
 //
-// One goroutine, the leader, owns the scheduler and decides every step. Ranks only compute. The leader stays
-// one step ahead of them: it queues a forward pass before it has seen the tokens of the last, so a GPU does
-// not wait for the host.
+// The leader owns the scheduler and decides every step. Ranks only compute. The leader stays one step ahead
+// of them: it queues a forward pass before it has seen the tokens of the last, so a GPU does not wait for the host.
+// It is one goroutine, which divides the ranks' batches among several while many sequences run.
 //
 // If ranks are processes, the leader replaces them all when one fails, and computes its sequences again from their tokens.
 package engine

@@ -1,6 +1,7 @@
 package engine
 
 // Stream is the output of one request. Output waits in it until it is read, so a slow reader delays nobody.
+// It has one reader.
 type Stream interface {
 	// Next blocks until there is output, and returns all of it since the last call. After the event that
 	// has a Finish it returns io.EOF; if the request's context ends first, that context's error.

@@ -69,9 +69,9 @@ func planWithHost(c *Config, m *models.Model, sites []site) (*layout, error) {
 	var plan ops.Arena
 	newRank(&plan, l, l.planLink(&plan, ep.HostRank, nil))
 	if plan.Size > host.FreeMemory {
-		return nil, fmt.Errorf("the model does not fit on %s and its host: %d of each layer's %d experts need %s there, but %s of its %s is free.\n"+
+		return nil, fmt.Errorf("%w on %s and its host: %d of each layer's %d experts need %s there, but %s of its %s is free.\n"+
 			"Try --quantization, a higher --gpu-memory-utilization, or a host with more memory",
-			gpu[0].Device, slots, m.Experts, gib(plan.Size), gib(host.FreeMemory), gib(host.TotalMemory))
+			ErrNoRoom, gpu[0].Device, slots, m.Experts, gib(plan.Size), gib(host.FreeMemory), gib(host.TotalMemory))
 	}
 	c.Log.Info("the CPU gets some experts", "name", host.Name, "of_each_layer", slots, "left_on_gpu", m.Experts-slots,
 		"weights_and_buffers", gib(plan.Size), "streamed_in_long_steps", l.streams())

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"log/slog"
 	"strings"
 	"testing"
@@ -60,7 +61,7 @@ func TestAutoFillsTheGPU(t *testing.T) {
 		"on cuda:0 and its host":     {24 << 30, 16 << 30, AutoExperts},
 		"does not fit on cuda:0 ():": {4 << 30, hostMemory, AutoExperts},
 	} {
-		if _, err := plan("qwen3-30b-a3b", c.card, c.host, c.experts, 0); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := plan("qwen3-30b-a3b", c.card, c.host, c.experts, 0); !errors.Is(err, ErrNoRoom) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -3,10 +3,12 @@ package engine
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/shunt/shunt/ep"
@@ -58,6 +60,47 @@ func BenchmarkLeader(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+// Enough sequences run for several goroutines to fill the streams, while each stream's reader drains it.
+func TestCrowdedStreamsGetEveryToken(t *testing.T) {
+	const ranks, sequences, outputLen = 4, 3 * usualCrowd, 12
+	submitted, most := make(chan struct{}), 0
+	e, err := Start(t.Context(), Config{
+		Model: "../scripts/shapes/deepseek-v3", RandomWeights: true, Cluster: instantCluster{ranks: ranks},
+		MaxNumSeqs: sequences, MaxModelLen: 64, MaxNumBatchedTokens: sequences,
+		OnStep: func(s StepInfo) {
+			<-submitted
+			most = max(most, s.Decodes)
+		},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var readers sync.WaitGroup
+	for i := range sequences {
+		want := outputLen + i%5
+		s, err := e.Submit(t.Context(), Request{Prompt: []int32{1, 2}, MaxTokens: want})
+		if err != nil {
+			t.Error(err)
+			break
+		}
+		readers.Go(func() {
+			got := 0
+			event, err := s.Next()
+			for ; err == nil; event, err = s.Next() {
+				got += len(event.Tokens)
+			}
+			if got != want || !errors.Is(err, io.EOF) {
+				t.Errorf("request %d got %d of %d tokens, and then %v", i, got, want, err)
+			}
+		})
+	}
+	close(submitted)
+	readers.Wait()
+	if err := e.Close(); err != nil || most < 2*usualCrowd {
+		t.Errorf("at most %d sequences decoded at once, and closing gave %v", most, err)
 	}
 }
 

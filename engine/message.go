@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"errors"
+
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ops"
 )
@@ -44,4 +46,20 @@ type failure struct {
 	Phase string
 	Peer  int
 	Late  bool // the peer's signal did not come
+}
+
+func (f failure) Error() string { return f.Text }
+
+func (f failure) Is(target error) bool { return f.Echo && target == ops.ErrPeerFailed }
+
+// describe returns what the leader needs to know of a rank's error.
+func describe(err error) failure {
+	if f, ok := errors.AsType[failure](err); ok {
+		return f
+	}
+	f := failure{Text: err.Error(), Echo: errors.Is(err, ops.ErrPeerFailed)}
+	if wait, ok := errors.AsType[*ops.ExchangeError](err); ok {
+		f.Phase, f.Late, f.Peer = wait.Phase.String(), errors.Is(err, ops.ErrTimeout), wait.Peer
+	}
+	return f
 }

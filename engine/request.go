@@ -39,7 +39,8 @@ type Request struct {
 }
 
 // Constraint says which tokens may continue one request's output. The engine calls Mask before every draw
-// and Accept after it, while the model works on the next step. Calls for one request never overlap; those for different ones may.
+// and Accept after it, while the model works on the next step. Calls for one request never overlap. Those for
+// different ones may, so any state that their constraints share needs a lock.
 type Constraint interface {
 	// Mask overwrites mask with the tokens that may come next: bit id%32 of word id/32.
 	Mask(mask []uint32)

@@ -12,18 +12,6 @@ type member struct {
 // roster is every place that has been part of a crew, in the order of the first.
 type roster []member
 
-// Status returns the engine's state. A rank keeps its index when others are lost.
-func (e *Engine) Status() Status {
-	s := Status{Stats: e.Stats()}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	s.Recoveries, s.Load, s.Imbalance, s.Moves = e.recoveries, cloneLoad(e.chosen), e.imbalance, e.moves
-	for _, m := range e.roster {
-		s.Ranks = append(s.Ranks, m.RankStatus)
-	}
-	return s
-}
-
 // enroll takes a crew that is ready, and returns each member's index. A place keeps its totals.
 func (r *roster) enroll(members []member) (indexes []int) {
 	for i := range *r {

@@ -27,6 +27,8 @@ type scheduler struct {
 	ahead      *step       // the last planned, until it is committed
 }
 
+const usualCrowd = 512
+
 // step is a planned step.
 type step struct {
 	batches []batch // one for each group
@@ -37,7 +39,7 @@ type step struct {
 }
 
 func newScheduler(l *layout, maxSeqs int) *scheduler {
-	s := &scheduler{vocab: l.model.Vocab, seats: l.seats, maxSeqs: maxSeqs, tokens: l.tokens, crowd: 512}
+	s := &scheduler{vocab: l.model.Vocab, seats: l.seats, maxSeqs: maxSeqs, tokens: l.tokens, crowd: usualCrowd}
 	if l.drafter != nil {
 		s.speculator = &speculator{drafter: l.drafter, seats: l.drafts, recurrent: l.model.Recurrent}
 	}
@@ -66,6 +68,7 @@ func insert(list []*sequence, seq *sequence) []*sequence {
 	return slices.Insert(list, i, seq)
 }
 
+// without removes a sequence that the list holds.
 func without(list []*sequence, seq *sequence) []*sequence {
 	i, _ := slices.BinarySearchFunc(list, seq, byPrecedence)
 	return slices.Delete(list, i, i+1)

@@ -42,3 +42,15 @@ const (
 	Recovering Health = "recovering" // the ranks are being brought together again
 	Lost       Health = "lost"       // the others serve without it
 )
+
+// Status returns the engine's state. A rank keeps its index when others are lost.
+func (e *Engine) Status() Status {
+	s := Status{Stats: e.Stats()}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s.Recoveries, s.Load, s.Imbalance, s.Moves = e.recoveries, cloneLoad(e.chosen), e.imbalance, e.moves
+	for _, m := range e.roster {
+		s.Ranks = append(s.Ranks, m.RankStatus)
+	}
+	return s
+}

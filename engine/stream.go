@@ -20,7 +20,7 @@ type stream struct {
 
 func (s *stream) push(e Event, err error) {
 	s.mu.Lock()
-	called := s.unread // the reader has been called for that output, and will find this too
+	woken := s.unread // the push that left that output has woken the reader, who will find this too
 	switch {
 	case err != nil:
 		s.err = err
@@ -34,7 +34,7 @@ func (s *stream) push(e Event, err error) {
 		s.err = io.EOF
 	}
 	s.mu.Unlock()
-	if called {
+	if woken {
 		return
 	}
 	select {
