@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/shunt/shunt/ops"
@@ -45,11 +46,8 @@ func (b *Backend) willFill(part []byte) {
 	if len(part) < largeWrite {
 		return
 	}
-	for i, m := range b.mappings {
-		if m.holds(part) {
-			adviseHugePages(m)
-			b.mappings = append(b.mappings[:i], b.mappings[i+1:]...)
-			return
-		}
+	if i := slices.IndexFunc(b.mappings, func(m mapping) bool { return m.holds(part) }); i >= 0 {
+		adviseHugePages(b.mappings[i])
+		b.mappings = slices.Delete(b.mappings, i, i+1)
 	}
 }

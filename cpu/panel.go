@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"iter"
+
 	"github.com/shunt/shunt/cpu/internal/kernel"
 	"github.com/shunt/shunt/ops"
 )
@@ -43,7 +45,7 @@ func (w *worker) pack(key packKey, rows []row, depth int) []float32 {
 }
 
 // tiles yields the first row and the size of each tile. Sizes differ by one at most, since a small tile is slow.
-func tiles(rows int) func(yield func(first, n int) bool) {
+func tiles(rows int) iter.Seq2[int, int] {
 	return func(yield func(first, n int) bool) {
 		for first, left := 0, ceilDiv(rows, kernel.TileRows); left > 0; left-- {
 			n := ceilDiv(rows-first, left)

@@ -36,7 +36,7 @@ func (t target) leastTileRows(rows int) int {
 func (t target) expertTileRows(tokens, typical int) int {
 	switch {
 	case tokens <= 8:
-		return t.leastTileRows(min(tokens, 8))
+		return t.leastTileRows(tokens)
 	case typical > 48:
 		return 128
 	}

@@ -8,7 +8,7 @@ import (
 
 // Packed weights are read in panels of PanelRows rows, whose words are interleaved: [words of a row, PanelRows].
 // So each output has a lane of a vector to itself, and a kernel decodes a block of weights once for any number of
-// inputs. The order is the same for every set, and ranks of different processors can hand each other experts.
+// inputs. The order is the same for every set.
 const (
 	// PanelRows is the number of weight rows in a panel.
 	PanelRows = 16
