@@ -2,7 +2,7 @@
 
     python scripts/tokenizer_fixtures.py
 
-It also records hashes for the public tokenizers in ../shared/data, and for two models in the Hugging Face cache.
+It also records hashes for the public tokenizers in ../shared/data, and for those of two models on the Hugging Face hub.
 """
 
 import base64
@@ -384,7 +384,7 @@ def oracle() -> None:
     paths = {path.name: str(path) for path in sorted(SHARED.glob("*.tokenizer.json"))}
     if not paths:
         raise SystemExit(f"no tokenizers in {SHARED}")
-    paths |= {model: hf_hub_download(model, "tokenizer.json", local_files_only=True) for model in MODELS}
+    paths |= {model: hf_hub_download(model, "tokenizer.json") for model in MODELS}
     public = {name: digests(Tokenizer.from_file(path), samples) for name, path in paths.items()}
     write_json(TESTDATA / "oracle.json", {"texts": samples, "variants": cases, "public": public, "kimi": kimi(samples)})
 
