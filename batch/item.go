@@ -126,7 +126,7 @@ func (it *item) parse(e entry) []byte {
 		it.customID = id.Raw
 	case gjson.Null:
 	default:
-		it.fail("invalid_custom_id", "custom_id must be a string")
+		it.fail("invalid_custom_id", "custom_id must be a string or a number")
 	}
 	if it.fault == nil {
 		it.route(line)

@@ -108,7 +108,7 @@ func (l *layout) usable(c *Config, d *device) int64 {
 func (l *layout) cachePages(c *Config, d *device, least int) (int, error) {
 	usable, advice := l.usable(c, d), "a smaller model, or a host with more memory"
 	if !d.Host {
-		advice = l.hostAdvice() + "a higher --gpu-memory-utilization, more GPUs in --device, or --device cpu"
+		advice = l.hostAdvice() + "a higher --gpu-memory-utilization, more GPUs, or serving with --device cpu"
 	}
 	if cache := l.cacheBytes(d, pagesFor(least)); d.fixed+cache > usable {
 		return 0, fmt.Errorf("%w on %s (%s): weights and buffers need %s and a cache of %d tokens %s, "+

@@ -80,7 +80,9 @@ func (r *EPReport) Measure(ctx context.Context, g ep.Group, backends []ops.Backe
 		return nil
 	}
 	sent, err := countRows(backends[0], links[0], ranks[0].counts)
-	r.add(c, tokens, sent, func(program int) float64 { return phaseSeconds(seconds[program], seconds[bareSignals]) / float64(repeats) })
+	r.add(c, tokens, sent, func(program int) float64 {
+		return phaseSeconds(seconds[program], seconds[bareSignals]) / float64(repeats)
+	})
 	return err
 }
 
