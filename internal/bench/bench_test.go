@@ -98,3 +98,9 @@ func TestPhaseTakesTimeHoweverSlowTheBareSignals(t *testing.T) {
 		}
 	}
 }
+
+func TestHostWithLittleMemoryHasABandwidth(t *testing.T) {
+	if got := bandwidth(ops.Info{Host: true, FreeMemory: 1 << 20}); !(got > 0) || math.IsInf(got, 0) {
+		t.Errorf("got %g bytes a second", got)
+	}
+}

@@ -2,12 +2,7 @@
 package bench
 
 import (
-	"bytes"
 	"cmp"
-	"runtime"
-	"slices"
-	"sync"
-	"time"
 
 	"github.com/shunt/shunt/cuda"
 	"github.com/shunt/shunt/internal/sizing"
@@ -51,7 +46,7 @@ func describe(backends []ops.Backend, given Ceilings) Hardware {
 
 func bandwidth(info ops.Info) float64 {
 	if info.Host {
-		return hostBandwidth()
+		return hostBandwidth(min(hostProbeBytes, info.FreeMemory/4))
 	}
 	inventory, _ := cuda.TakeInventory() // without it the limit is unknown
 	for _, gpu := range inventory.GPUs {
@@ -60,32 +55,6 @@ func bandwidth(info ops.Info) float64 {
 		}
 	}
 	return 0
-}
-
-// hostBandwidth has all cores search 512 MiB for a byte that is not there. Each reads several streams in turn, as the CPU
-// kernels do, since one does not keep the memory busy.
-func hostBandwidth() float64 {
-	const streams, stride = 4, 512
-	threads := runtime.GOMAXPROCS(0)
-	length := (512 << 20) / (threads * streams * stride) * stride
-	memory := bytes.Repeat([]byte{1}, threads*streams*length)
-	var seconds []float64
-	for range 5 {
-		start := time.Now()
-		var readers sync.WaitGroup
-		for part := range slices.Chunk(memory, streams*length) {
-			readers.Go(func() {
-				for at := 0; at < length; at += stride {
-					for stream := range streams {
-						runtime.KeepAlive(bytes.IndexByte(part[stream*length+at:][:stride], 0))
-					}
-				}
-			})
-		}
-		readers.Wait()
-		seconds = append(seconds, time.Since(start).Seconds())
-	}
-	return float64(len(memory)) / slices.Min(seconds)
 }
 
 // least returns the seconds that all devices need to move some bytes and do some arithmetic, or 0 if the ceiling that
