@@ -31,35 +31,29 @@ func encodeBF16(i *ir.Instruction) error {
 }
 
 // sumPairs emits the loop over the depth for a tile that holds BF16, a vector of each row at a time.
-// The last step reads no weight past the depth, and meets the tile's padding with zeros.
+// The tail reads no weight past the depth, and meets the tile's padding with zeros. Only it is masked,
+// since Zen 5 streams a sixth slower through masked loads.
 func (t productTile) sumPairs(prefetch func()) {
-	live, depthLeft := K(), integer("depth")
-	KXNORW(reg.K0, reg.K0, live)
-	JMP(LabelRef("next"))
-
-	Label("step")
-	prefetch()
-	input := func(r int) vector { return load(at(t.x, r*vectorBytes)) }
-	weight := func(c int) vector {
-		v := newVector()
-		VMOVUPS_Z(t.w.row(c), live, v)
-		return v
+	step := func(weight func(c int) vector) {
+		input := func(r int) vector { return load(at(t.x, r*vectorBytes)) }
+		outerProduct(t.sums, t.rows, t.cols, input, weight, dotBF16)
 	}
-	outerProduct(t.sums, t.rows, t.cols, input, weight, dotBF16)
-	ADDQ(U32(t.rows*vectorBytes), t.x)
-	t.w.advance(vectorBytes)
+	depthLeft := t.overDepth(t.rows*vectorBytes, func() {
+		prefetch()
+		step(func(c int) vector { return load(t.w.row(c)) })
+	})
 
-	Label("next")
-	SUBQ(U8(2*lanes), depthLeft)
-	JGE(LabelRef("step"))
 	ADDQ(U8(2*lanes), depthLeft)
-	JLE(LabelRef("store"))
-	mask := GP64()
-	SHRQ(U8(1), depthLeft)
+	JZ(LabelRef("store"))
+	mask, live := GP64(), K()
 	XORQ(mask, mask)
+	SHRQ(U8(1), depthLeft)
 	BTSQ(depthLeft, mask)
 	DECQ(mask)
 	KMOVW(mask.As32(), live)
-	XORQ(depthLeft, depthLeft)
-	JMP(LabelRef("step"))
+	step(func(c int) vector {
+		v := newVector()
+		VMOVUPS_Z(t.w.row(c), live, v)
+		return v
+	})
 }

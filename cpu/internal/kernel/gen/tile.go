@@ -54,21 +54,30 @@ type productTile struct {
 	sums       []vector // [rows, cols]
 }
 
-// sumFloats emits the loop over the depth for a tile that holds float32.
-func (t productTile) sumFloats(prefetch func()) {
+// overDepth emits a loop over the whole vectors of weights, each of which meets so many bytes of the tile.
+// It returns the depth that is left, less that of a vector.
+func (t productTile) overDepth(inputBytes int, step func()) reg.Register {
 	depthLeft := integer("depth")
 	SUBQ(U8(2*lanes), depthLeft)
 	JL(LabelRef("tail"))
 
 	Label("step")
-	prefetch()
-	t.step(VMOVDQU)
-	ADDQ(U32(t.rows*2*vectorBytes), t.x)
+	step()
+	ADDQ(U32(inputBytes), t.x)
 	t.w.advance(vectorBytes)
 	SUBQ(U8(2*lanes), depthLeft)
 	JGE(LabelRef("step"))
 
 	Label("tail")
+	return depthLeft
+}
+
+// sumFloats emits the loop over the depth for a tile that holds float32.
+func (t productTile) sumFloats(prefetch func()) {
+	depthLeft := t.overDepth(t.rows*2*vectorBytes, func() {
+		prefetch()
+		t.step(VMOVDQU)
+	})
 	TESTQ(U32(lanes), depthLeft)
 	JZ(LabelRef("store"))
 	t.step(VBROADCASTI128) // the upper half meets the tile's padding
