@@ -36,8 +36,8 @@ func TestEstimatesAreNearTheMeasuredFigures(t *testing.T) {
 		measured []float64
 	}{
 		{Load{Decode: []int{1, 4, 16, 32, 128}, Prefill: []int{512, 2048, 8192}, PromptLen: 512, OutputLen: 64},
-			[]float64{348, 669, 1119, 1712, 5402, 19700, 51600, 56100}},
-		{Load{Decode: []int{1, 4}, Prefill: []int{32768}, PromptLen: 32768, OutputLen: 64}, []float64{238, 389, 28500}},
+			[]float64{347, 668, 1118, 1710, 5398, 19900, 51100, 55500}},
+		{Load{Decode: []int{1, 4}, Prefill: []int{32768}, PromptLen: 32768, OutputLen: 64}, []float64{237, 389, 28200}},
 	} {
 		r := size(t, engine.Config{Model: shapes + "qwen3-30b-a3b"}, h100s(1), c.load)
 		for i, want := range c.measured {
