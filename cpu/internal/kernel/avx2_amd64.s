@@ -1711,38 +1711,134 @@ block:
 	MOVQ count+80(FP), R11
 
 panel:
-	PREFETCHT0 512(R8)
-	PREFETCHT0 576(R8)
-	PREFETCHT0 640(R8)
-	PREFETCHT0 704(R8)
-	ADDQ       DX, R10
-	VMOVUPS    all0f0f0f0f<>+0(SB), Y0
-	VMOVUPS    (R8), Y1
-	VANDPS     Y0, Y1, Y2
-	VPSRLD     $0x04, Y1, Y1
-	VANDPS     Y0, Y1, Y1
-	VMOVUPS    64(R8), Y3
-	VANDPS     Y0, Y3, Y4
-	VPSRLD     $0x04, Y3, Y3
-	VANDPS     Y0, Y3, Y3
-	VMOVUPS    128(R8), Y5
-	VANDPS     Y0, Y5, Y6
-	VPSRLD     $0x04, Y5, Y5
-	VANDPS     Y0, Y5, Y5
-	VMOVUPS    192(R8), Y7
-	VANDPS     Y0, Y7, Y8
-	VPSRLD     $0x04, Y7, Y7
-	VANDPS     Y0, Y7, Y0
-	MOVQ       zeroMask+168(FP), R12
-	ANDQ       R9, R12
-	MOVQ       zeros_base+144(FP), R13
-	VMOVUPS    (R13)(R12*4), Y7
-	VMOVUPS    all00010001<>+0(SB), Y9
-	MOVQ       scales_base+112(FP), R12
-	VMOVUPS    (R12)(R9*4), Y10
-	MOVQ       CX, R12
-	MOVQ       DX, R13
-	NEGQ       R13
+	PREFETCHT0   512(R8)
+	PREFETCHT0   576(R8)
+	PREFETCHT0   640(R8)
+	PREFETCHT0   704(R8)
+	ADDQ         DX, R10
+	CMPQ         DX, $0x40
+	JNE          several
+	VMOVUPS      all0f0f0f0f<>+0(SB), Y0
+	VBROADCASTSS (CX), Y1
+	VBROADCASTSS 4(CX), Y2
+	VMOVUPS      (R8), Y3
+	VANDPS       Y0, Y3, Y4
+	VPSRLD       $0x04, Y3, Y3
+	VANDPS       Y0, Y3, Y3
+	VPMADDUBSW   Y1, Y4, Y4
+	VPMADDUBSW   Y2, Y3, Y3
+	VPADDW       Y3, Y4, Y4
+	VMOVUPS      32(R8), Y3
+	VANDPS       Y0, Y3, Y5
+	VPSRLD       $0x04, Y3, Y3
+	VANDPS       Y0, Y3, Y3
+	VPMADDUBSW   Y1, Y5, Y1
+	VPMADDUBSW   Y2, Y3, Y2
+	VPADDW       Y2, Y1, Y1
+	VBROADCASTSS 8(CX), Y2
+	VBROADCASTSS 12(CX), Y3
+	VMOVUPS      64(R8), Y5
+	VANDPS       Y0, Y5, Y6
+	VPSRLD       $0x04, Y5, Y5
+	VANDPS       Y0, Y5, Y5
+	VPMADDUBSW   Y2, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VPMADDUBSW   Y3, Y5, Y5
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      96(R8), Y5
+	VANDPS       Y0, Y5, Y6
+	VPSRLD       $0x04, Y5, Y5
+	VANDPS       Y0, Y5, Y5
+	VPMADDUBSW   Y2, Y6, Y2
+	VPADDW       Y2, Y1, Y1
+	VPMADDUBSW   Y3, Y5, Y2
+	VPADDW       Y2, Y1, Y1
+	VBROADCASTSS 16(CX), Y2
+	VBROADCASTSS 20(CX), Y3
+	VMOVUPS      128(R8), Y5
+	VANDPS       Y0, Y5, Y6
+	VPSRLD       $0x04, Y5, Y5
+	VANDPS       Y0, Y5, Y5
+	VPMADDUBSW   Y2, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VPMADDUBSW   Y3, Y5, Y5
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      160(R8), Y5
+	VANDPS       Y0, Y5, Y6
+	VPSRLD       $0x04, Y5, Y5
+	VANDPS       Y0, Y5, Y5
+	VPMADDUBSW   Y2, Y6, Y2
+	VPADDW       Y2, Y1, Y1
+	VPMADDUBSW   Y3, Y5, Y2
+	VPADDW       Y2, Y1, Y1
+	VBROADCASTSS 24(CX), Y2
+	VBROADCASTSS 28(CX), Y3
+	VMOVUPS      192(R8), Y5
+	VANDPS       Y0, Y5, Y6
+	VPSRLD       $0x04, Y5, Y5
+	VANDPS       Y0, Y5, Y5
+	VPMADDUBSW   Y2, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VPMADDUBSW   Y3, Y5, Y5
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      224(R8), Y5
+	VANDPS       Y0, Y5, Y6
+	VPSRLD       $0x04, Y5, Y5
+	VANDPS       Y0, Y5, Y0
+	VPMADDUBSW   Y2, Y6, Y2
+	VPADDW       Y2, Y1, Y1
+	VPMADDUBSW   Y3, Y0, Y0
+	VPADDW       Y0, Y1, Y1
+	VBROADCASTSS 36(CX), Y0
+	VBROADCASTSS 32(CX), Y2
+	MOVQ         zeroMask+168(FP), R12
+	ANDQ         R9, R12
+	MOVQ         zeros_base+144(FP), R13
+	MOVQ         scales_base+112(FP), R14
+	VPMADDWD     (R13)(R12*4), Y0, Y3
+	VPMADDWD     all00010001<>+0(SB), Y4, Y4
+	VPADDD       Y3, Y4, Y3
+	VMULPS       (R14)(R9*4), Y2, Y4
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  -64(R10), Y4, Y3
+	VMOVUPS      Y3, -64(R10)
+	VPMADDWD     32(R13)(R12*4), Y0, Y0
+	VPMADDWD     all00010001<>+0(SB), Y1, Y1
+	VPADDD       Y0, Y1, Y0
+	VMULPS       32(R14)(R9*4), Y2, Y1
+	VCVTDQ2PS    Y0, Y0
+	VFMADD213PS  -32(R10), Y1, Y0
+	VMOVUPS      Y0, -32(R10)
+	JMP          multiplied
+
+several:
+	VMOVUPS all0f0f0f0f<>+0(SB), Y0
+	VMOVUPS (R8), Y1
+	VANDPS  Y0, Y1, Y2
+	VPSRLD  $0x04, Y1, Y1
+	VANDPS  Y0, Y1, Y1
+	VMOVUPS 64(R8), Y3
+	VANDPS  Y0, Y3, Y4
+	VPSRLD  $0x04, Y3, Y3
+	VANDPS  Y0, Y3, Y3
+	VMOVUPS 128(R8), Y5
+	VANDPS  Y0, Y5, Y6
+	VPSRLD  $0x04, Y5, Y5
+	VANDPS  Y0, Y5, Y5
+	VMOVUPS 192(R8), Y7
+	VANDPS  Y0, Y7, Y8
+	VPSRLD  $0x04, Y7, Y7
+	VANDPS  Y0, Y7, Y0
+	MOVQ    zeroMask+168(FP), R12
+	ANDQ    R9, R12
+	MOVQ    zeros_base+144(FP), R13
+	VMOVUPS (R13)(R12*4), Y7
+	VMOVUPS all00010001<>+0(SB), Y9
+	MOVQ    scales_base+112(FP), R12
+	VMOVUPS (R12)(R9*4), Y10
+	MOVQ    CX, R12
+	MOVQ    DX, R13
+	NEGQ    R13
 
 row3:
 	VBROADCASTSS 36(R12), Y11
@@ -1844,14 +1940,16 @@ row4:
 	ADDQ         $0x00000028, R12
 	ADDQ         $0x40, R13
 	JL           row4
-	ADDQ         wStride+88(FP), R8
-	ADDQ         scaleStride+136(FP), R9
-	DECQ         R11
-	JG           panel
-	DECQ         DI
-	JG           sameGroup
-	MOVQ         groupBlocks+104(FP), DI
-	ADDQ         $0x10, BX
+
+multiplied:
+	ADDQ wStride+88(FP), R8
+	ADDQ scaleStride+136(FP), R9
+	DECQ R11
+	JG   panel
+	DECQ DI
+	JG   sameGroup
+	MOVQ groupBlocks+104(FP), DI
+	ADDQ $0x10, BX
 
 sameGroup:
 	ADDQ   $0x00000100, AX

@@ -19,7 +19,7 @@ const (
 
 func packedKernels() {
 	panels("int8", 8, quantizedBytes, func(b block) { b.eachVector(b.int8) })
-	panels("int4", 4, quantizedBytes, func(b block) { b.eachVector(b.int4) })
+	panels("int4", 4, quantizedBytes, block.int4)
 	panels("fp8", 8, 4*blockDepth, func(b block) { b.smallFloats(8, 7) })
 	panels("mxfp4", 4, 4*blockDepth, func(b block) { b.smallFloats(4, 9) })
 }
@@ -91,8 +91,12 @@ func (b block) eachRow(offset int, product func(x Mem) (sum, scale vector)) {
 	JL(LabelRef(next))
 }
 
-func (b block) scales(offset int) vector {
-	return load(Mem{Base: base("scales"), Index: b.group, Scale: 4, Disp: offset})
+func (b block) scales() Mem { return Mem{Base: base("scales"), Index: b.group, Scale: 4} }
+
+func (b block) zeros() Mem {
+	index := integer("zeroMask")
+	ANDQ(b.group, index)
+	return Mem{Base: base("zeros"), Index: index, Scale: 4}
 }
 
 // words returns where a vector's i-th words of 4 bytes lie.
@@ -100,7 +104,7 @@ func (b block) words(i, offset int) Mem { return at(b.w, i*4*panelRows+offset) }
 
 // integers emits the loop over quantised inputs.
 func (b block) integers(offset int, dot func(x Mem) vector) {
-	scales := b.scales(offset)
+	scales := load(b.scales().Offset(offset))
 	b.eachRow(offset, func(x Mem) (sum, scale vector) {
 		sum = dot(x)
 		VCVTDQ2PS(sum, sum)
@@ -139,16 +143,48 @@ func (b block) int8(offset int) {
 	})
 }
 
-func (b block) int4(offset int) {
-	var weights []vector
-	mask := load(bits(0x0f0f0f0f))
-	for i := range blockDepth / 8 {
-		word := load(b.words(i, offset))
-		weights = append(weights, apply(VANDPS, mask, word), apply(VANDPS, mask, apply(VPSRLD, U8(4), word)))
+func (b block) int4() {
+	if !wide {
+		CMPQ(b.ySize, U8(4*panelRows))
+		JNE(LabelRef("several"))
+		b.int4Alone()
+		JMP(LabelRef("multiplied"))
+		Label("several")
+		defer Label("multiplied")
 	}
-	index := integer("zeroMask")
-	ANDQ(b.group, index)
-	b.unsigned(offset, weights, load(Mem{Base: base("zeros"), Index: index, Scale: 4, Disp: offset}))
+	b.eachVector(func(offset int) {
+		var weights []vector
+		mask := load(bits(0x0f0f0f0f))
+		for i := range blockDepth / 8 {
+			weights = append(weights, nibbles(b.words(i, offset), mask)...)
+		}
+		b.unsigned(offset, weights, load(b.zeros().Offset(offset)))
+	})
+}
+
+// int4Alone gives one input the same bits in fewer instructions, which are what bounds it in AVX2.
+// Each broadcast serves both vectors of the panel.
+func (b block) int4Alone() {
+	x, mask, pairs := at(b.x, 0), load(bits(0x0f0f0f0f)), map[int]vector{}
+	for i := range blockDepth / 8 {
+		inputs := []vector{broadcast(x.Offset(8 * i)), broadcast(x.Offset(8*i + 4))}
+		b.eachVector(func(offset int) {
+			for j, w := range nibbles(b.words(i, offset), mask) {
+				pairs[offset] = accumulate(VPADDW, pairs[offset], apply(VPMADDUBSW, inputs[j], w))
+			}
+		})
+	}
+	minusSum, scale, zeros, scales := broadcast(x.Offset(minusSumAt)), broadcast(x.Offset(scaleAt)), b.zeros(), b.scales()
+	b.eachVector(func(offset int) {
+		sum := apply(VPADDD, apply(VPMADDWD, zeros.Offset(offset), minusSum), apply(VPMADDWD, bits(0x00010001), pairs[offset]))
+		addTo(at(b.yEnd, offset-4*panelRows), times(scale, scales.Offset(offset)), apply(VCVTDQ2PS, sum))
+	})
+}
+
+// nibbles returns the low halves of some bytes, and their high halves.
+func nibbles(m Mem, mask vector) []vector {
+	bytes := load(m)
+	return []vector{apply(VANDPS, mask, bytes), apply(VANDPS, mask, apply(VPSRLD, U8(4), bytes))}
 }
 
 // unsigned multiplies by weights less their zeros. In AVX2 they have 4 bits, so that half a block's sum fits in 16.
@@ -200,7 +236,7 @@ func (b block) smallFloats(size, lowest int) {
 				weights = append(weights, v)
 			}
 		}
-		scales := b.scales(offset)
+		scales := load(b.scales().Offset(offset))
 		b.eachRow(offset, func(x Mem) (sum, scale vector) {
 			sums := [2]vector{times(weights[0], broadcast(x)), times(weights[1], broadcast(x.Offset(4)))}
 			for k := 2; k < piece; k++ {
