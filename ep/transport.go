@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"time"
 
 	"github.com/shunt/shunt/ops"
 )
@@ -19,7 +20,9 @@ type Group struct {
 	Gather func(ctx context.Context, mine []byte) ([][]byte, error)
 	// Address is the IP address at which the other ranks reach this one. It is empty if all are on one host.
 	Address string
-	Log     *slog.Logger
+	// Patience is how long a link between ranks may be silent while they connect. Zero leaves that to the transport.
+	Patience time.Duration
+	Log      *slog.Logger
 }
 
 // Share gathers a value from each rank, as JSON. If any rank passes an error, all return the first, with its rank.

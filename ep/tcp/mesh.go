@@ -17,7 +17,7 @@ import (
 	"github.com/shunt/shunt/internal/cluster/pinned"
 )
 
-// connecting is the time in which ranks that all listen must reach each other.
+// connecting is the time in which ranks that all listen must reach each other, unless their group has less patience.
 const connecting = 20 * time.Second
 
 // mesh is a rank's connections while they are made. It calls the ranks before it, and the later ones call it.
@@ -43,7 +43,7 @@ func (m *mesh) connect(ctx context.Context, g ep.Group, listener net.Listener, k
 		}
 		answerer.Go(func() { m.answer(answering, listener, secure) })
 	}
-	calling, cancel := context.WithTimeout(ctx, connecting)
+	calling, cancel := context.WithTimeout(ctx, min(cmp.Or(g.Patience, connecting), connecting))
 	defer cancel()
 	calls, calling := errgroup.WithContext(calling)
 	for rank := range m.rank {

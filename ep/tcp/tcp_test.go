@@ -7,11 +7,14 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"net"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ep/conformance"
@@ -86,6 +89,23 @@ func TestBrokenConnectionEndsTheWaitAtOnce(t *testing.T) {
 		}
 		err := conformance.Stress(b, link, func() error { return nil }, 1)
 		if !errors.Is(err, ops.ErrPeerFailed) || !strings.Contains(err.Error(), "the connection to rank 1 broke") {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+// Rank 1 is told that rank 0 listens where nobody answers.
+func TestSilentLinkFailsOpenWithinTheGroupsPatience(t *testing.T) {
+	ranktest.Run(t, ranktest.Options{Ranks: 2}, func(t *testing.T, g ep.Group) {
+		silent, gather := must(net.Listen("tcp", "127.0.0.1:0")), g.Gather
+		defer silent.Close()
+		g.Gather = func(ctx context.Context, mine []byte) ([][]byte, error) {
+			return gather(ctx, regexp.MustCompile(`"Address":"[^"]*"`).ReplaceAll(mine, fmt.Appendf(nil, `"Address":%q`, silent.Addr())))
+		}
+		g.Patience = 10 * time.Millisecond
+		ctx, cancel := context.WithTimeoutCause(t.Context(), connecting/2, errors.New("the patience was ignored"))
+		defer cancel()
+		if _, err := Open(ctx, backendtest.CPU(t), g); !strings.Contains(fmt.Sprint(err), "rank 1: calling rank 0 at ") {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -30,7 +30,7 @@ import (
 var (
 	chaosFaults = flag.Int("chaos.faults", 5, "the faults that TestChaos puts in")
 	chaosSeed   = flag.Uint64("chaos.seed", 222, "the seed of their order; the default begins with five of different kinds")
-	chaosPause  = flag.Duration("chaos.pause", 0, "fail if the tokens stop for longer, for each fault")
+	chaosPause  = flag.Duration("chaos.pause", 0, "fail if the tokens stop for longer")
 )
 
 // requests has every kind of state that a sequence must get back: a seed, penalties, a bias, a grammar, and a prompt
@@ -210,17 +210,11 @@ func TestChaos(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(pauses)) {
 		p := slices.Sorted(slices.Values(pauses[name]))
 		t.Logf("%-26s %3d times, median %v, longest %v", name, len(p), p[len(p)/2], p[len(p)-1])
-		limit := *chaosPause
-		if name == twoFaults {
-			limit *= 2
-		}
-		if limit > 0 && p[len(p)-1] > limit {
-			t.Errorf("that is over %v", limit)
+		if *chaosPause > 0 && p[len(p)-1] > *chaosPause {
+			t.Errorf("that is over %v", *chaosPause)
 		}
 	}
 }
-
-const twoFaults = "two faults"
 
 // strike puts in faults, and returns the pauses by kind.
 func (c *chaos) strike(n int) map[string][]time.Duration {
@@ -249,11 +243,13 @@ func (c *chaos) strike(n int) map[string][]time.Duration {
 		if n--; sprungAgain != nil {
 			c.Logf("  and %s at %s", second, secondPhase)
 			c.until("a recovery reaches the phase", func() bool { return closed(sprungAgain) })
-			n, kind, seconds = n-1, twoFaults, append(seconds[1:], seconds[0])
+			n, kind, seconds = n-1, "two faults", append(seconds[1:], seconds[0])
 		}
 		c.until("the fault is noticed", func() bool { return harmless || len(c.logged("a rank has failed")) > failures })
 		c.heal()
-		pauses[kind] = append(pauses[kind], time.Duration(c.pause.Load()).Round(time.Millisecond))
+		pause := time.Duration(c.pause.Load()).Round(time.Millisecond)
+		c.Logf("  paused %v", pause)
+		pauses[kind] = append(pauses[kind], pause)
 	}
 	return pauses
 }

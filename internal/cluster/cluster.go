@@ -47,6 +47,8 @@ type Seat struct {
 	Local int
 	// Address is the IP address at which other nodes reach it. On one node it is empty.
 	Address string
+	// Patience is that of the leader's Config.
+	Patience time.Duration
 	// Barred holds the transports whose trial has ended a worker.
 	Barred []string
 }
@@ -68,7 +70,7 @@ func Lead(c Config) (*Leader, error) {
 // Muster starts a worker in each place that is wanted, and returns all by rank. The first call waits for every node.
 // A later one follows the closing of the last one's workers, and does without the nodes that are not back at once.
 func (l *Leader) Muster(ctx context.Context, wanted func(place string) bool) ([]*Worker, error) {
-	guests, err := l.lobby.admit(ctx, wanted)
+	guests, err := l.lobby.admit(ctx, wanted, l.due())
 	if err != nil {
 		return nil, err
 	}
@@ -81,23 +83,43 @@ func (l *Leader) Muster(ctx context.Context, wanted func(place string) bool) ([]
 		rank := len(seats)
 		var p *process
 		if p, err = spawn(l.config.Command(i), func(line string) { l.config.Output(rank, line) }); err == nil {
-			h.workers = append(h.workers, newWorker(p.wire, p, hostname(), place(0, i)))
+			h.workers = append(h.workers, newWorker(p.wire, p, hostname(), 0, i))
 			seats = append(seats, Seat{Local: rank, Address: ownAddress(guests)})
 		}
 	}
 	for i, g := range guests {
 		first := slices.IndexFunc(guests, func(other *guest) bool { return other.Node == g.Node })
-		h.workers = append(h.workers, newWorker(g.wire, nil, g.Host, place(g.Node, g.Local)))
+		h.workers = append(h.workers, newWorker(g.wire, nil, g.Host, g.Node, g.Local))
 		seats = append(seats, Seat{Local: i - first, Address: g.Address})
 	}
 	for rank, w := range h.workers {
-		seats[rank].Rank, seats[rank].Ranks, seats[rank].Barred = rank, len(seats), l.barred
-		w.start(h, seats[rank], l.config)
+		seat := seats[rank]
+		seat.Rank, seat.Ranks, seat.Patience, seat.Barred = rank, len(seats), l.config.Patience, l.barred
+		w.start(h, seat, l.config)
 	}
 	if l.workers = h.workers; err != nil {
 		return nil, errors.Join(err, CloseAll(h.workers, err))
 	}
 	return h.workers, nil
+}
+
+// How long a node may take to join again, once its workers are closed. One that is later only cuts the next group's start short.
+// Silence has cost the group its patience already: if it was only a worker's, that worker's node is back at once.
+const rejoining, rejoiningAfterSilence = 500 * time.Millisecond, 100 * time.Millisecond
+
+// due returns the time by which each node of the last muster should be back.
+func (l *Leader) due() map[int]time.Time {
+	due := map[int]time.Time{}
+	for _, w := range l.workers {
+		by := w.closed.Add(rejoining)
+		if errors.Is(context.Cause(w.ctx), errSilent) {
+			by = w.closed.Add(rejoiningAfterSilence)
+		}
+		if earliest, ok := due[w.node]; !ok || by.Before(earliest) {
+			due[w.node] = by
+		}
+	}
+	return due
 }
 
 // Everywhere has Muster fill every place.

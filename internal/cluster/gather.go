@@ -14,7 +14,7 @@ import (
 
 // Group returns the group of the first ranks, of which this must be one.
 func (m *Member) Group(ranks int, log *slog.Logger) ep.Group {
-	return ep.Group{Rank: m.Rank, Ranks: ranks, Address: m.Address, Log: log, Gather: func(ctx context.Context, mine []byte) (all [][]byte, err error) {
+	return ep.Group{Rank: m.Rank, Ranks: ranks, Address: m.Address, Patience: m.Patience, Log: log, Gather: func(ctx context.Context, mine []byte) (all [][]byte, err error) {
 		// A rank that leaves one gather is out of step for all later ones.
 		defer context.AfterFunc(ctx, func() { m.gathered.cancel(context.Cause(ctx)) })()
 		if err := context.Cause(m.gathered.ctx); err != nil {

@@ -10,6 +10,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shunt/shunt/internal/cluster/pinned"
 )
@@ -52,7 +53,7 @@ func TestLobbyAdmitsOnlyItsNodes(t *testing.T) {
 	c := Config{Nodes: Nodes{Count: 3, Address: "127.0.0.1"}, Token: token, Facts: map[string]string{"the model": "olmoe"}, Log: slog.New(slog.NewTextHandler(log, nil))}
 	lobby := must(openLobby(c))
 	defer lobby.close(nil)
-	go func() { admitted <- must(lobby.admit(t.Context(), Everywhere)) }()
+	go func() { admitted <- must(lobby.admit(t.Context(), Everywhere, nil)) }()
 	_, address, _ := strings.Cut(strings.TrimSpace(log.await(`missing="[1 2]"`)), "listening=")
 
 	var seen bytes.Buffer
@@ -117,7 +118,7 @@ func TestLobbyAdmitsOnlyItsNodes(t *testing.T) {
 	}
 
 	knock(secure, 2, same)
-	if guests = must(lobby.admit(t.Context(), Everywhere)); len(guests) != 1 || guests[0].Node != 2 || len(lobby.returned) > 0 {
+	if guests = must(lobby.admit(t.Context(), Everywhere, map[int]time.Time{2: time.Now().Add(time.Hour)})); len(guests) != 1 || guests[0].Node != 2 || len(lobby.returned) > 0 {
 		t.Errorf("with node 1 away, admitted %+v", guests)
 	}
 	guests[0].Close()

@@ -13,10 +13,6 @@ import (
 	"time"
 )
 
-// rejoining is how long the nodes of a group that has ended may take to join again. One that is later only cuts the
-// next group's start short.
-const rejoining = 500 * time.Millisecond
-
 // guest is a rank on another node.
 type guest struct {
 	hello
@@ -77,51 +73,51 @@ func (l *lobby) close(cause error) {
 	l.greeters.Wait()
 }
 
-// admit returns the wanted ranks of the nodes that are complete, in order, as Leader.Muster describes. A node that is
-// refused may be put right and come again.
-func (l *lobby) admit(ctx context.Context, wanted func(place string) bool) ([]*guest, error) {
-	var deadline <-chan time.Time
-	if l.members != nil { // which only this goroutine changes
-		deadline = time.After(rejoining)
-	}
-	var told []int
-	for late := false; ; {
-		guests, missing := l.take(wanted, late)
-		if missing == nil {
+// admit returns the wanted ranks of the nodes that are complete, in order. The first group waits for every node, and a later one
+// for each node until it is due. A node that is refused may be put right and come again.
+func (l *lobby) admit(ctx context.Context, wanted func(place string) bool, due map[int]time.Time) ([]*guest, error) {
+	first := l.members == nil // which only this goroutine changes
+	for told := []int(nil); ; {
+		guests, missing, wait := l.take(wanted, due)
+		if wait == 0 {
+			if missing != nil {
+				l.Log.Warn("going on without some nodes, until they join again", "missing", missing)
+			}
 			for _, g := range guests {
 				_ = g.SetReadDeadline(time.Now()) // a closed connection shows when it is read
 				<-g.unwatched
 				_ = g.SetReadDeadline(time.Time{})
 			}
 			return guests, nil
-		} else if deadline == nil && !slices.Equal(missing, told) {
+		} else if first && !slices.Equal(missing, told) {
 			l.Log.Info("waiting for nodes", "missing", missing, "listening", l.address.String())
 		}
 		select {
 		case <-l.changed:
 			told = missing
-		case <-time.After(reminder):
+		case <-time.After(wait):
 			told = nil
-		case <-deadline:
-			l.Log.Warn("going on without some nodes, until they join again", "missing", missing)
-			late = true
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
 	}
 }
 
-// take returns the next group's guests, or else the nodes that are worth waiting for, of which there are none once it is late.
-func (l *lobby) take(wanted func(place string) bool, late bool) (guests []*guest, missing []int) {
+// take returns the nodes that are missing, and either the next group's guests or how long to wait before looking again.
+func (l *lobby) take(wanted func(place string) bool, due map[int]time.Time) (guests []*guest, missing []int, wait time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for node := 1; node < l.Nodes.Count && !late; node++ {
-		if (l.members == nil || l.members[node]) && !l.complete(node) {
-			missing = append(missing, node)
+	for node := 1; node < l.Nodes.Count; node++ {
+		switch {
+		case l.complete(node):
+		case l.members == nil:
+			missing, wait = append(missing, node), reminder
+		case l.members[node]:
+			missing, wait = append(missing, node), max(wait, time.Until(due[node]))
 		}
 	}
-	if missing != nil {
-		return nil, missing
+	if wait > 0 {
+		return nil, missing, wait
 	}
 	l.members = map[int]bool{}
 	for _, g := range l.guests {
@@ -135,7 +131,7 @@ func (l *lobby) take(wanted func(place string) bool, late bool) (guests []*guest
 	default:
 	}
 	slices.SortFunc(guests, func(a, b *guest) int { return cmp.Or(a.Node-b.Node, a.Local-b.Local) })
-	return guests, nil
+	return guests, missing, 0
 }
 
 func (l *lobby) complete(node int) bool {

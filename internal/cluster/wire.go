@@ -122,18 +122,21 @@ func (w *wire) Close() error {
 
 // beat sends pulses until ctx ends.
 func (w *wire) beat(ctx context.Context) {
-	for sleep(ctx, pulse) && w.write(kindPulse, nil) == nil {
+	for w.write(kindPulse, nil) == nil && sleep(ctx, pulse) {
 	}
 }
 
-// watch returns an error once nothing has come for some time, or nil when ctx ends. It counts pulses and not the clock's
+var errSilent = errors.New("no sign of life")
+
+// watch returns errSilent once nothing has come for some time, or nil when ctx ends. It counts its glances and not the clock's
 // time, so a job that was suspended as a whole carries on. The first frame has a second more, for a process to start in.
 func (w *wire) watch(ctx context.Context, patience time.Duration) error {
-	for silence := -time.Second; sleep(ctx, pulse); {
-		if silence += pulse; w.heard.Swap(false) {
-			silence = 0
+	glance := min(patience/20, pulse)
+	for silence := -time.Second; sleep(ctx, glance); {
+		if silence += glance; w.heard.Swap(false) {
+			silence = glance // at most
 		} else if silence >= patience {
-			return fmt.Errorf("no sign of life for %v", patience)
+			return fmt.Errorf("%w for %v", errSilent, patience)
 		}
 	}
 	return nil

@@ -12,20 +12,21 @@ import (
 // Worker is the leader's end of its connection to a rank.
 type Worker struct {
 	inbox
-	wire    *wire
-	process *process // nil on another node
-	host    string
-	place   string
-	tasks   sync.WaitGroup
-	hungUp  chan struct{}
+	wire        *wire
+	process     *process // nil on another node
+	host        string
+	node, local int
+	tasks       sync.WaitGroup
+	hungUp      chan struct{}
 
-	// Once it is closed: the transport whose trial ended it, if one did, and how.
+	// Once it is closed: when, and the transport whose trial ended it, if one did, and how.
+	closed time.Time
 	trying string
 	death  error
 }
 
-func newWorker(w *wire, p *process, host, place string) *Worker {
-	return &Worker{inbox: newInbox(), wire: w, process: p, host: host, place: place, hungUp: make(chan struct{})}
+func newWorker(w *wire, p *process, host string, node, local int) *Worker {
+	return &Worker{inbox: newInbox(), wire: w, process: p, host: host, node: node, local: local, hungUp: make(chan struct{})}
 }
 
 func (w *Worker) start(h *hub, seat Seat, c Config) {
@@ -101,7 +102,7 @@ func endOf(body []byte) error {
 func (w *Worker) Host() string { return w.host }
 
 // Place names the worker's node and its number there, as in "1.0". Unlike a rank, it stays the same from group to group.
-func (w *Worker) Place() string { return w.place }
+func (w *Worker) Place() string { return place(w.node, w.local) }
 
 // Send sends a message. If the connection has broken, it returns what Receive will.
 func (w *Worker) Send(message []byte) error {
@@ -129,5 +130,6 @@ func (w *Worker) Close(cause error) (err error) {
 	}
 	w.wire.Close()
 	w.tasks.Wait()
+	w.closed = time.Now()
 	return err
 }
