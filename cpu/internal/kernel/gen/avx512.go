@@ -30,6 +30,9 @@ func encodeBF16(i *ir.Instruction) error {
 	return nil
 }
 
+// streamingRows is the most rows of a tile that waits for memory. A Xeon's own prefetcher does not keep up with it.
+const streamingRows = 4
+
 // sumPairs emits the loop over the depth for a tile that holds BF16, a vector of each row at a time.
 // The tail reads no weight past the depth, and meets the tile's padding with zeros. Only it is masked,
 // since Zen 5 streams a sixth slower through masked loads.
@@ -40,7 +43,12 @@ func (t productTile) sumPairs(prefetch func()) {
 	}
 	depthLeft := t.overDepth(t.rows*vectorBytes, func() {
 		prefetch()
-		step(func(c int) vector { return load(t.w.row(c)) })
+		step(func(c int) vector {
+			if t.rows <= streamingRows {
+				PREFETCHT0(t.w.row(c).Offset(prefetchDistance))
+			}
+			return load(t.w.row(c))
+		})
 	})
 
 	ADDQ(U8(2*lanes), depthLeft)
