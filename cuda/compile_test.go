@@ -102,6 +102,15 @@ func libraryExchange(t *testing.T) []ops.Op {
 		h.SendGrouped(g, tokens.Hidden), h.ReceiveCombine(ep.Sum{Out: tokens.Hidden, Addend: tokens.Hidden}))
 }
 
+func loanOperations() []ops.Op {
+	a := &ops.Arena{}
+	picks, spare := a.New(ops.I32, 8, 13), a.New(ops.BF16, 13, 2048, 768)
+	return []ops.Op{
+		ops.Borrow{Rows: ops.Count{Max: 2048}, IDs: a.New(ops.I32, 2048, 8), Places: a.New(ops.I32, 128, 1, 3), Picks: picks},
+		ops.Transfer{Picks: picks.At(0), In: spare, Out: spare},
+	}
+}
+
 // mixedAttention returns the named attentionLayers, in steps with room for decodes and chunks.
 func mixedAttention(names ...string) (list []ops.Op) {
 	for _, model := range attentionLayers {
@@ -130,6 +139,7 @@ func plan(t *testing.T, target target, list []ops.Op) []launch {
 func TestKernelsCompile(t *testing.T) {
 	c := newCompiler(findCompiler(t), "")
 	list := append(libraryExchange(t), teamOperations()...)
+	list = append(list, loanOperations()...)
 	list = append(list, step(t, largeModel, 1, 1, false)...)
 	list = append(list, step(t, largeModel, 1, 32, false)...)
 	list = append(list, step(t, largeModel, 4, 8192, true)...)

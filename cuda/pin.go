@@ -17,15 +17,10 @@ func (b *Backend) AllocShared(size int) (ops.Tensor, error) {
 }
 
 // Pin implements ops.Pinner.
-func (b *Backend) Pin(t ops.Tensor) error {
-	if err := b.card.Pin(t.Host); err != nil {
-		return b.explain(fmt.Errorf("pinning %v: %w", t, err))
+func (b *Backend) Pin(t ops.Tensor) (_ ops.Tensor, err error) {
+	if t.Addr, err = b.card.Pin(t.Host); err != nil {
+		return ops.Tensor{}, b.explain(fmt.Errorf("pinning %v: %w", t, err))
 	}
 	b.cleanups = append(b.cleanups, func() error { return b.card.Unpin(t.Host) })
-	return nil
-}
-
-// transfer leaves the copy to the copy engine, which takes no multiprocessor.
-func (p *planner) transfer(op ops.Transfer) {
-	p.extend(extension{queue: func(b *Backend, _ launch) error { return b.stream.Upload(op.Out.Addr, op.In.Host) }})
+	return t, nil
 }

@@ -28,7 +28,7 @@ type launch struct {
 	// exclusive keeps the next kernel from starting early, because this one writes counts or weights, or because
 	// the next one's blocks would crowd onto the multiprocessors that this one leaves first.
 	exclusive bool
-	// foreign queues an extension: a transport's work or a transfer, which has no kernel of ours.
+	// foreign queues an extension: a transport's work, which has no kernel of ours.
 	foreign func(*Backend, launch) error
 }
 
@@ -79,6 +79,8 @@ func (p *planner) planNext(list []ops.Op) (int, error) {
 		p.deltaNet(op)
 	case ops.Arrange:
 		p.arrange(op)
+	case ops.Borrow:
+		p.borrow(op)
 	case ops.Transfer:
 		p.transfer(op)
 	case ops.Sample:

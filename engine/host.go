@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/bits"
 	"slices"
 	"sort"
 
@@ -23,10 +22,12 @@ import (
 const AutoExperts = -1
 
 const (
-	// hostRows is the most tokens that low-latency mode takes to a host, and hostRoundRows the most in a round.
-	hostRows, hostRoundRows = 256, 2048
-	// streamRows is the rows of each expert beyond which a host takes longer to multiply by its weights than to send them.
-	streamRows = 16
+	// hostRows is the most tokens that low-latency mode takes to a host. Beyond them it pays that the GPU's outputs stay there.
+	hostRows = 32
+	// hostRoundRows is the most in a round, unless the GPU borrows: that takes one round for a whole step.
+	hostRoundRows = 2048
+	// mostLoans is how many it takes to borrow all of a layer's experts. More would need fewer spare slots, and more launches.
+	mostLoans = 8
 	// gpuSpeed, beside the host's, is so high that the planner thinks only of relieving the host.
 	gpuSpeed = 1e6
 
@@ -74,7 +75,7 @@ func planWithHost(c *Config, m *models.Model, sites []site) (*layout, error) {
 			ErrNoRoom, gpu[0].Device, slots, m.Experts, gib(plan.Size), gib(host.FreeMemory), gib(host.TotalMemory))
 	}
 	c.Log.Info("the CPU gets some experts", "name", host.Name, "of_each_layer", slots, "left_on_gpu", m.Experts-slots,
-		"weights_and_buffers", gib(plan.Size), "streamed_in_long_steps", l.streams())
+		"weights_and_buffers", gib(plan.Size))
 	return l, nil
 }
 
@@ -108,13 +109,12 @@ func (l *layout) addHost(c *Config) error {
 	l.placing = placing{slices.Repeat(first, m.SparseLayers), 1, c.RebalanceEvery > 0}
 	// Partial sums would spare the bus, which has time, and burden the host, which has none.
 	x := ep.Config{Placement: first[0], Hidden: m.Hidden, TopK: m.TopK, Exact: true, Timeout: c.Timeout, Host: ep.HostConfig{Present: true}}
+	round := min(l.tokens, hostRoundRows)
 	if m.CanBorrow() {
-		most := 1 << (bits.Len(uint(streamRows*m.Experts/m.TopK)) - 1) // programs come in powers of two
-		if x.LowLatencyRows = min(l.tokens, most); l.tokens > most {
-			x.Host.StandInRows = l.tokens
-		}
-	} else if x.LowLatencyRows = min(l.tokens, hostRows); l.tokens > hostRows {
-		x.RoundRows = min(l.tokens, hostRoundRows)
+		round, x.Host.SpareSlots = l.tokens, (c.hostSlots+mostLoans-1)/mostLoans
+	}
+	if x.LowLatencyRows = min(l.tokens, hostRows); l.tokens > hostRows {
+		x.RoundRows = round
 	}
 	l.exchange = x
 	return x.Check()
@@ -122,8 +122,8 @@ func (l *layout) addHost(c *Config) error {
 
 func (l *layout) hosted() bool { return l.exchange.Host.Present }
 
-// streams reports whether long steps copy the host's experts to the GPU.
-func (l *layout) streams() bool { return l.exchange.Host.StandInRows > 0 }
+// borrows reports whether the GPU computes some of the host's experts, from copies.
+func (l *layout) borrows() bool { return l.exchange.Host.SpareSlots > 0 }
 
 // hostAdvice begins the advice for a GPU that is too small.
 func (l *layout) hostAdvice() string {
@@ -162,19 +162,33 @@ func (r *rank) describeHost() (all []*recording, err error) {
 	return all, nil
 }
 
-// prepareWithHost prepares the host first, since the GPU's programs read its experts.
-func prepareWithHost(ctx context.Context, gpu, host *rank, dir string, checkpoint *weights.Checkpoint) error {
-	if err := host.prepare(ctx, dir, checkpoint); err != nil {
+// prepareWithHost prepares the host first, since the GPU's programs read its experts, and depend on its speed.
+func prepareWithHost(ctx context.Context, c *Config, gpu, host *rank, checkpoint *weights.Checkpoint) error {
+	if err := host.prepare(ctx, c.Model, checkpoint); err != nil {
 		return fmt.Errorf("rank %d: %w", ep.HostRank, err)
 	}
-	if l := gpu.layout; l.streams() {
-		if err := gpu.shard.Borrow(gpu.backend, host.shard); err != nil {
-			return fmt.Errorf("the host's experts cannot be streamed to the GPU: %w.\nWith --max-num-batched-tokens %d they need not be",
-				err, l.exchange.LowLatencyRows)
-		}
+	var err error
+	if gpu.layout.borrows() {
+		err = gpu.borrowFrom(host, c.Log)
 	}
-	if err := gpu.prepare(ctx, dir, checkpoint); err != nil {
+	if err == nil {
+		err = gpu.prepare(ctx, c.Model, checkpoint)
+	}
+	if err != nil {
 		return fmt.Errorf("rank 0: %w", err)
 	}
 	return nil
+}
+
+func (r *rank) borrowFrom(host *rank, log *slog.Logger) error {
+	if err := r.shard.BorrowFrom(r.backend, host.shard); err != nil {
+		log.Warn("the GPU cannot read the CPU's experts, so long prompts will be slow", "error", err)
+		return nil
+	}
+	costs, err := r.shard.MeasureLoans(r.backend, host.backend)
+	if err == nil {
+		r.exchange.Borrow(costs)
+		log.Info("the GPU borrows the CPU's experts where that is faster", "copy", costs.Copy, "on_cpu", costs.Read, "each_row", costs.Row)
+	}
+	return err
 }

@@ -36,7 +36,7 @@ func TestAutoFillsTheGPU(t *testing.T) {
 		shape       string
 		card        int64
 		least, most int // slots on the GPU
-		streams     bool
+		borrows     bool
 		seats       int
 	}{
 		{"qwen3-30b-a3b", 24 << 30, 32, 40, true, 0},
@@ -48,8 +48,8 @@ func TestAutoFillsTheGPU(t *testing.T) {
 		l, err := plan(c.shape, c.card, hostMemory, AutoExperts, c.seats)
 		if err != nil {
 			t.Errorf("%+v: %v", c, err)
-		} else if slots := l.slots(0); slots < c.least || slots > c.most || l.streams() != c.streams || l.context < 16<<10 || l.seats < cmp.Or(c.seats, leastSeats) {
-			t.Errorf("%+v: %d slots, %d seats and a context of %d; streams is %v", c, slots, l.seats, l.context, l.streams())
+		} else if slots := l.slots(0); slots < c.least || slots > c.most || l.borrows() != c.borrows || l.context < 16<<10 || l.seats < cmp.Or(c.seats, leastSeats) {
+			t.Errorf("%+v: %d slots, %d seats and a context of %d; borrows is %v", c, slots, l.seats, l.context, l.borrows())
 		}
 	}
 	for want, c := range map[string]struct {

@@ -29,7 +29,7 @@ func withHost(open backendtest.Open) backendtest.Open {
 // Two CPU back ends round alike, so every way to the host's experts must give the bits of one rank.
 func TestHostGivesTheSameBitsWhileExpertsMove(t *testing.T) {
 	for name, c := range map[string]engine.Config{
-		"streamed":  {Model: granite, CPUExperts: 4},
+		"borrowed":  {Model: granite, CPUExperts: 4},
 		"in rounds": {Model: granite, CPUExperts: 4, MaxNumBatchedTokens: 300, Precision: models.Precision{Quantization: "int4"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -48,7 +48,7 @@ func TestHostGivesTheSameBitsWhileExpertsMove(t *testing.T) {
 	}
 }
 
-// TestHostAgreesWithOneRank scores a text in streamed steps, before and after experts move, and decodes through the host.
+// TestHostAgreesWithOneRank scores a text and decodes, before and after experts move.
 func TestHostAgreesWithOneRank(t *testing.T) {
 	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) {
 		config := engine.Config{Model: granite, MaxNumSeqs: 1}
@@ -101,7 +101,7 @@ func (s stalling) Record(list ...ops.Op) (ops.Program, error) {
 
 func TestStalledHostIsNamed(t *testing.T) {
 	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) {
-		for _, tokens := range []int{2, 200} { // the longer is streamed
+		for _, tokens := range []int{2, 200} { // one for each mode
 			config := configure(t, withHost(open), 2, engine.Config{Model: granite, MaxNumSeqs: 1, CPUExperts: 4, Timeout: time.Second})
 			host := stalling{config.Backends[1], new(atomic.Bool), make(chan struct{})}
 			config.Backends[1] = host

@@ -88,8 +88,8 @@ func newRank(a *ops.Arena, l *layout, link ep.Link) *rank {
 			r.meter.layers.Include(team)
 		}
 	}
-	if l.streams() {
-		r.shard.ExpectLoan(a, l.slots(ep.HostRank))
+	if l.borrows() {
+		r.shard.ExpectLoans(a, l.exchange.Host.SpareSlots)
 	}
 	return r
 }

@@ -155,7 +155,7 @@ func loadRanks(ctx context.Context, c *Config, l *layout, checkpoint *weights.Ch
 	if err := tasks.Wait(); err != nil || !l.hosted() {
 		return ranks, err
 	}
-	return ranks, prepareWithHost(ctx, ranks[0], ranks[ep.HostRank], c.Model, checkpoint)
+	return ranks, prepareWithHost(ctx, c, ranks[0], ranks[ep.HostRank], checkpoint)
 }
 
 // linkRank allocates a rank, and tries its exchange before any weight is loaded.

@@ -23,14 +23,15 @@ type channel struct {
 	transited, dispatched, relayed, combined arrival
 
 	outwardPlaces, onwardPlaces ops.Tensor
-	outwardTally, onwardTally   ops.Tensor // only in Layers
-	targets                     []ops.Inbox
+	outwardTally, onwardTally   ops.Tensor    // only in Layers
+	targets                     []ops.Inbox   // the first stops, and then any loans
 	members                     [][]ops.Inbox // by the origin served, then the member of the domain
 	sources                     []ops.Inbox   // for each origin, where its rows are when they have been dispatched
 	returns                     []ops.Tensor  // for each origin, where its outputs go next
 	homes                       []ops.Tensor  // the same at a gateway, for the origins served
 
-	sent ops.Tensor // I32 [1]
+	sent     ops.Tensor  // I32 [1]
+	fromHost *ops.Return // brings a host's outputs to those of its GPU, if they are apart
 
 	// These exist only with sums. The first two are as in ops.Scatter, and the next two the same by the origin served.
 	firsts, factors, onwardFirsts, onwardFactors ops.Tensor
@@ -83,6 +84,9 @@ func newChannel(a *ops.Arena, link Link, index int, buffers []buffer) *channel {
 	b.laySources()
 	b.layBack()
 	b.layHomeward()
+	if b.layLoans(); link.hasHost() && index == throughputBuffer {
+		b.keepOutputs()
+	}
 	return b.channel
 }
 

@@ -15,7 +15,7 @@ type Exchange struct {
 
 	places, domains ops.Tensor // as in ops.Layout
 	idle            ops.Tensor // as in ops.Await; only in Layers
-	standIn         standIn
+	borrower        *borrower  // nil unless the rank has spare slots
 
 	// Load is U64 [experts], and counts this rank's choices of each expert. Waited is U64 [ranks], and counts the
 	// nanoseconds that it has waited for each peer. Both grow with every exchange, until the caller clears them.
@@ -29,6 +29,7 @@ func NewExchange(a *ops.Arena, link Link) *Exchange {
 	x := &Exchange{
 		link: link, Load: a.New(ops.U64, c.Placement.Experts()), Waited: a.New(ops.U64, ranks),
 		places: uploadPlaces(a, newTopology(ranks, nil).outwardPlaces(c.Placement, link.Rank)), domains: a.New(ops.I32, ranks),
+		borrower: newBorrower(a, link),
 	}
 	var buffers [windowBuffers][]buffer
 	var domains []int32
@@ -46,8 +47,8 @@ func NewExchange(a *ops.Arena, link Link) *Exchange {
 		domains = append(domains, int32(t[rank].index))
 	}
 	a.Fill(x.domains, ops.Bytes(domains))
-	if c.Host.Present {
-		x.pairWithHost(a, buffers)
+	if link.hasHost() {
+		keepInboxes(a, buffers)
 	}
 	for i := range x.channels {
 		x.channels[i] = newChannel(a, link, i, buffers[i])

@@ -70,8 +70,8 @@ type Received struct {
 	// Lone, unless nil, takes Out's place for a token that has only one choice on this rank. With nothing to add up, such an
 	// output goes straight on its way.
 	Lone []ops.Tensor
-	// Borrowed says that the slots are those of the host, for which this rank stands in.
-	Borrowed bool
+	// Borrowed, if present, says that the IDs are the spare slots of a GPU, and is the Picks of the ops.Transfer that fills those.
+	Borrowed ops.Tensor
 }
 
 // Received returns where the dispatch's tokens are, from ReceiveDispatch until SendCombine.
@@ -85,6 +85,9 @@ func (h *Handle) Received() Received {
 		for origin := range r.Out {
 			r.Out[origin] = h.unsummedOutputs.At(origin)
 		}
+	}
+	if h.x.link.Config.Host.Present {
+		return r.withoutHost()
 	}
 	return r
 }
@@ -134,7 +137,12 @@ func (h *Handle) ReceiveCombine(s Sum) (list []ops.Op) {
 	if h.sums {
 		sum.IDs, sum.Weights = h.firsts, h.factors
 	}
-	return append(h.finish(h.homeward, list...), h.await(h.combined, h.back), sum)
+	if list = append(h.finish(h.homeward, list...), h.await(h.combined, h.back)); h.fromHost != nil {
+		op := *h.fromHost
+		op.MaxRows = h.rows
+		list = append(list, op)
+	}
+	return append(list, sum)
 }
 
 // finish ends a leg's writes with its signal and its mail.

@@ -8,81 +8,115 @@ import (
 )
 
 // HostRank is the rank that HostConfig describes.
-const HostRank = 1
+const HostRank = ops.ToHost
 
 // HostConfig is for a pair in which rank 0 is a GPU and rank 1 its host, which has experts and no tokens.
 //
 // A host cannot write to a GPU's memory, so both windows are in the host's: the host polls and reads nothing across the
-// bus, and the GPU only its flags and each output, once. The exception is the GPU's inbox, which its experts read many
-// times. Only the GPU itself writes there, so that stays in its own memory.
+// bus, and the GPU only its flags and each output, once. What only the GPU writes may stay in its own memory. Its inbox does,
+// which its experts read many times, and in throughput mode so do their outputs.
 type HostConfig struct {
 	Present bool
-	// StandInRows, unless 0, has the GPU do the host's work for more tokens than low-latency mode holds, and up to so
-	// many. It is for the Apply of Layers.
-	StandInRows int
+	// SpareSlots, unless 0, lets the GPU borrow the host's experts, so many at a time. See Exchange.Borrow.
+	SpareSlots int
 }
 
 func (c Config) checkHost() error {
 	switch {
-	case c.Host.Present && (c.Placement.Ranks() != 2 || len(c.Domains) > 1 || c.Fetch):
-		return errors.New("a host is the second of two ranks in one domain, and fetches no rows")
-	case c.Host.StandInRows != 0 && (!c.Host.Present || c.LowLatencyRows == 0 || c.Host.StandInRows <= c.LowLatencyRows):
-		return errors.New("to stand in takes a host and low-latency mode, and more rows than that mode holds")
+	case c.Host.Present && (c.Placement.Ranks() != 2 || len(c.Domains) > 1 || c.Fetch || !c.Exact):
+		return errors.New("a host is the second of two ranks in one domain, fetches no rows, and needs exact combines")
+	case c.Host.SpareSlots < 0 || c.Host.SpareSlots > 0 && !c.Host.Present:
+		return errors.New("spare slots are for a host's experts, and their number must not be negative")
 	}
 	return nil
 }
 
-func (l Link) isHost() bool { return l.Config.Host.Present && l.Rank == HostRank }
+func (l Link) isHost() bool  { return l.Config.Host.Present && l.Rank == HostRank }
+func (l Link) hasHost() bool { return l.Config.Host.Present && l.Rank != HostRank }
 
-// standIn is the memory with which a GPU does its host's work. The host allocates only the field none.
-type standIn struct {
-	none         ops.Tensor // I32 [1]: 0
-	ids, weights ops.Tensor // [ranks, rows, topK]: each rank's part of the routing
-	outputs      ops.Tensor // BF16 [rows, topK, hidden]
-	tally        ops.Tensor // only in Layers
+// loans returns how often a GPU must fill its spare slots to borrow every expert that so many tokens can choose.
+func (l Link) loans(rows int) int {
+	c := l.Config
+	if !l.hasHost() || c.Host.SpareSlots == 0 {
+		return 0
+	}
+	return (min(len(c.Placement.held[HostRank]), rows*c.TopK) + c.Host.SpareSlots - 1) / c.Host.SpareSlots
 }
 
-// pairWithHost allocates what a rank of such a pair needs besides its window, which it is given as laid out.
-func (x *Exchange) pairWithHost(a *ops.Arena, buffers [windowBuffers][]buffer) {
-	c, s := x.link.Config, &x.standIn
-	if s.none = a.New(ops.I32, 1); x.link.isHost() {
-		return
-	}
+// keepInboxes moves a GPU's inboxes out of its window.
+func keepInboxes(a *ops.Arena, buffers [windowBuffers][]buffer) {
 	for _, byRank := range buffers {
-		own := &byRank[x.link.Rank]
-		own.inbox = own.inbox.Map(func(t ops.Tensor) ops.Tensor { return a.New(t.DType, t.Shape...) })
+		byRank[0].inbox = byRank[0].inbox.Map(func(t ops.Tensor) ops.Tensor { return a.New(t.DType, t.Shape...) })
 	}
-	rows := c.Host.StandInRows
-	s.ids, s.weights, s.outputs = a.New(ops.I32, 2, rows, c.TopK), a.New(ops.F32, 2, rows, c.TopK), a.New(ops.BF16, rows, c.TopK, c.Hidden)
 }
 
-func (x *Exchange) standsIn(t Tokens) bool {
-	c := x.link.Config
-	return c.LowLatencyRows < t.Rows.Max && t.Rows.Max <= c.Host.StandInRows
+// keepOutputs has a GPU's experts write to its own memory. The host's outputs join them there before the sum.
+func (b *channelBuilder) keepOutputs() {
+	inWindow, kept := b.own.outputs, b.arena.New(ops.BF16, b.own.outputs.Shape...)
+	b.own.outputs, b.returns[0] = kept, kept
+	b.fromHost = &ops.Return{
+		Counts: entry(b.combined.counts, HostRank), In: inWindow, Choices: entry(b.buffers[HostRank].inbox.IDs, 0), Out: []ops.Tensor{kept},
+	}
 }
 
-// applyStandingIn leaves the tokens where they lie, and gives them to the experts twice: for the GPU's slots, and for the host's.
+// layLoans gives each loan an inbox, which differs from the GPU's own only in its IDs.
+func (b *channelBuilder) layLoans() {
+	for range b.link.loans(b.capacity) {
+		inbox := b.targets[0]
+		inbox.IDs = b.arena.New(ops.I32, inbox.IDs.Shape...)
+		b.targets = append(b.targets, inbox)
+	}
+}
+
+// borrower is what all layers of a GPU share to borrow. The tensors are ops.Borrow's Picks and Out.
+type borrower struct {
+	costs         ops.Costs
+	picks, places ops.Tensor
+}
+
+func newBorrower(a *ops.Arena, link Link) *borrower {
+	c := link.Config
+	loans := link.loans(max(c.LowLatencyRows, c.RoundRows))
+	if loans == 0 {
+		return nil
+	}
+	return &borrower{picks: a.New(ops.I32, loans, c.Host.SpareSlots), places: a.New(ops.I32, c.Placement.Experts(), 1, 3)}
+}
+
+// Borrow has later calls of a GPU's Apply, and those of its Layers, relieve the host of as many experts as makes both finish
+// together. It takes HostConfig.SpareSlots, and tokens that go in one round.
 //
-// That happens within an exchange of no tokens. So the host keeps in step, and its slots, which it may change between
-// two passes, are read only while it waits for the combine.
-func (x *Exchange) applyStandingIn(t Tokens, experts func(Received) []ops.Op, s Sum, meanwhile []ops.Op) ([]ops.Op, error) {
-	own, empty := x.standIn, t
-	if empty.Rows = (ops.Count{Live: own.none, Max: 1}); x.link.isHost() {
-		return x.Apply(empty, experts, s)
+// The host is not told of those choices. The experts get them in loans, between the dispatch and the combine: the host changes
+// its slots only outside an exchange.
+func (x *Exchange) Borrow(costs ops.Costs) {
+	if x.borrower != nil {
+		x.borrower.costs = costs
 	}
-	h, err := x.LowLatency(0, empty)
-	if err != nil {
-		return nil, err
+}
+
+// borrow returns the operation that picks the experts of some loans, and has the handle dispatch accordingly.
+func (h *Handle) borrow() (pick []ops.Op, loans []Received) {
+	b := h.x.borrower
+	if b == nil || b.costs == (ops.Costs{}) || h.rows < h.tokens.Rows.Max {
+		return nil, nil
 	}
-	deal := ops.Scatter{Rows: t.Rows, In: t.inbox(), Places: x.places, Tally: own.tally}
-	var work []ops.Op
-	for rank := range 2 {
-		inbox := ops.Inbox{Rows: t.Hidden, IDs: own.ids.At(rank), Weights: own.weights.At(rank)}
-		deal.To = append(deal.To, inbox)
-		r := inPlace(t.Rows, inbox, own.outputs)
-		r.Borrowed = rank == HostRank
-		work = append(work, experts(r)...)
+	op := ops.Borrow{
+		Rows: h.tokens.Rows, IDs: h.tokens.IDs, Places: h.outwardPlaces,
+		Costs: b.costs, Picks: b.picks.Slice(0, h.x.link.loans(h.rows)), Out: b.places,
 	}
-	sum := sumInPlace(t, own.outputs, s)
-	return slices.Concat(h.SendDispatch(), meanwhile, h.ReceiveDispatch(), []ops.Op{deal}, work, h.SendCombine(), h.ReceiveCombine(s), []ops.Op{sum}), nil
+	diverted := *h.channel
+	diverted.outwardPlaces, h.channel = op.Out, &diverted
+	for i := range op.Picks.Dim(0) {
+		r := inPlace(ops.Count{Live: entry(h.dispatched.counts, 0), Max: h.rows}, h.targets[ops.ToFirstLoan+i], h.returns[0])
+		r.Borrowed = op.Picks.At(i)
+		loans = append(loans, r)
+	}
+	return []ops.Op{op}, loans
+}
+
+// withoutHost leaves out the origin that sends nothing.
+func (r Received) withoutHost() Received {
+	first := func(t ops.Tensor) ops.Tensor { return entry(t, 0) }
+	r.Counts, r.Inbox, r.Out = first(r.Counts), r.Map(first), slices.Clip(r.Out[:1])
+	return r
 }

@@ -23,21 +23,26 @@ func (x *Exchange) Held() []int { return x.link.Config.Placement.Held(x.link.Ran
 // MostReceived implements Layer.
 func (x *Exchange) MostReceived() int {
 	c := x.link.Config
-	return c.Placement.Ranks() * max(c.LowLatencyRows, c.RoundRows)
+	origins := c.Placement.Ranks()
+	if c.Host.Present {
+		origins = 1
+	}
+	return origins * max(c.LowLatencyRows, c.RoundRows)
 }
 
 // Apply implements Layer, in the mode that Begin picks.
 func (x *Exchange) Apply(t Tokens, experts func(Received) []ops.Op, s Sum, meanwhile ...ops.Op) (list []ops.Op, err error) {
-	if x.standsIn(t) {
-		return x.applyStandingIn(t, experts, s, meanwhile)
-	}
 	rounds, err := x.Begin(t)
 	if err != nil {
 		return nil, err
 	}
 	for _, h := range rounds {
-		list = slices.Concat(list, h.SendDispatch(), meanwhile, h.ReceiveDispatch(), experts(h.Received()), h.SendCombine(), h.ReceiveCombine(s))
-		meanwhile = nil
+		pick, loans := h.borrow()
+		list = slices.Concat(list, pick, h.SendDispatch(), meanwhile, h.ReceiveDispatch(), experts(h.Received()))
+		for _, loan := range loans {
+			list = append(list, experts(loan)...)
+		}
+		list, meanwhile = slices.Concat(list, h.SendCombine(), h.ReceiveCombine(s)), nil
 	}
 	return list, nil
 }

@@ -25,6 +25,7 @@ type stop struct {
 	peer int
 	sums bool // as in channel
 	last bool // the peer does not forward them
+	loan bool // they stay here, and the peer's experts come
 }
 
 // NewLayers allocates the tables of some layers, whose ranks have as many slots as in the exchange's own placement. No
@@ -40,25 +41,21 @@ func (x *Exchange) NewLayers(a *ops.Arena, placements []Placement, copies int) *
 		_, t := c.shapeOf(i)
 		bounds[i][0] = len(l.stops)
 		for _, peer := range t.targets(rank) {
-			l.stops = append(l.stops, stop{peer, ch.sums, t[peer] == t[rank]})
+			l.stops = append(l.stops, stop{peer: peer, sums: ch.sums, last: t[peer] == t[rank]})
 		}
+		l.stops = append(l.stops, slices.Repeat([]stop{{peer: HostRank, last: true, loan: true}}, x.link.loans(ch.capacity))...)
 		bounds[i][1] = len(l.stops)
 		for _, peer := range t[rank].ranks() {
-			l.stops = append(l.stops, stop{peer, ch.sums, true})
+			l.stops = append(l.stops, stop{peer: peer, sums: ch.sums, last: true})
 		}
 		bounds[i][2] = len(l.stops)
 	}
-	exchanged, standIn := len(l.stops), x.standIn
-	if c.Host.StandInRows > 0 { // the choices of both ranks stay here
-		l.stops = append(l.stops, stop{rank, false, true}, stop{rank, false, true})
-	}
 	l.Tally = a.New(ops.U64, len(l.stops)+1, 2) // the last row has the time waited
 	idle := entry(l.Tally.At(len(l.stops)), 0)
-	standIn.tally = l.Tally.Slice(exchanged, len(l.stops))
 
 	for index, p := range placements {
 		table := func() ops.Tensor { return a.New(ops.I32, c.Placement.Experts(), copies, 3) }
-		layer := &Exchange{link: x.link, places: table(), domains: x.domains, idle: idle, standIn: standIn}
+		layer := &Exchange{link: x.link, places: table(), domains: x.domains, idle: idle, borrower: x.borrower}
 		for i, shared := range x.channels {
 			if shared == nil {
 				continue
@@ -115,7 +112,7 @@ func (l *Layers) Include(t *Team) {
 // Traffic is what the tokens that one rank has sent or forwarded have asked of each rank, and how long it has waited.
 // The lists of all ranks add up to the group's.
 type Traffic struct {
-	Choices []int64 // that each rank's experts computed
+	Choices []int64 // that each rank's experts computed, at home or on loan
 	Bytes   []int64 // of tokens and of outputs, that each rank sent to another
 	Waited  time.Duration
 }
@@ -133,7 +130,7 @@ func (l *Layers) Traffic(tally []uint64) Traffic {
 		if s.sums {
 			outputs = tokens
 		}
-		if s.peer != rank {
+		if s.peer != rank && !s.loan {
 			t.Bytes[rank] += tokens * int64(tokenBytes)
 			t.Bytes[s.peer] += outputs * outputBytes
 		}

@@ -7,7 +7,7 @@ import (
 	"github.com/shunt/shunt/ops"
 )
 
-// The two sides of an ep.HostConfig.
+// The host's side of an ep.HostConfig.
 
 // NewExpertShard allocates a shard that has experts and nothing else, for steps of up to so many tokens.
 func (m *Model) NewExpertShard(a *ops.Arena, tokens int, exchange ep.Layer) *Shard {
@@ -29,42 +29,4 @@ func (s *Shard) Serve(rows ops.Count, touched ops.Tensor) ([]ops.Op, error) {
 		p.add(list...)
 	}
 	return p.list, nil
-}
-
-// CanBorrow reports whether one back end can use a copy of another's experts. Packed ones are arranged for their own.
-func (m *Model) CanBorrow() bool {
-	return !slices.ContainsFunc(m.weights, func(w *weight) bool { return w.experts != nil && w.packing.Format != ops.Plain })
-}
-
-// loan is the slots into which a shard copies its host's experts, a layer at a time.
-type loan struct {
-	spare  map[*weight]*staged
-	lender *Shard
-}
-
-// ExpectLoan allocates what a shard needs to stand in for a host with so many slots.
-func (s *Shard) ExpectLoan(a *ops.Arena, slots int) {
-	s.loan.spare = s.model.spareLayer(a, slots)
-	s.expertScratch = a.New(ops.BF16, max(s.choices.Len(), s.expertScratch.Dim(0)), s.model.ExpertWidth)
-}
-
-// Borrow follows ExpectLoan, and comes before Forward. It pins the host's experts, which is quickest once they are loaded.
-func (s *Shard) Borrow(b ops.Backend, host *Shard) error {
-	s.loan.lender = host
-	for _, w := range host.model.weights {
-		if err := ops.Pin(b, host.tensor(w)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// fetch returns the operations that copy the host's experts of a block, and where they put them.
-func (l loan) fetch(b *sparseMLP) (list []ops.Op, copies map[*weight]ops.Matrix) {
-	copies = map[*weight]ops.Matrix{}
-	for _, w := range b.expertWeights {
-		copies[w] = l.spare[w].Matrix
-		list = append(list, ops.Transfer{In: l.lender.tensor(w), Out: copies[w].Tensor})
-	}
-	return list, copies
 }

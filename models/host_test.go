@@ -15,7 +15,7 @@ import (
 	"github.com/shunt/shunt/weights"
 )
 
-// share gives two of every three experts to a host. Steps of more than 8 tokens borrow them, or else go in rounds.
+// share gives two of every three experts to a host. They are borrowed two at a time, or else long steps go in rounds.
 func (f *fixture) share(t *testing.T, name string, b ops.Backend) (host *Shard) {
 	t.Helper()
 	m, n, held := f.shard.model, len(f.tokens), make([][]int, 2)
@@ -27,19 +27,24 @@ func (f *fixture) share(t *testing.T, name string, b ops.Backend) (host *Shard) 
 		LowLatencyRows: 8, RoundRows: 8, Exact: true, Host: ep.HostConfig{Present: true},
 	}
 	if m.CanBorrow() {
-		c.RoundRows, c.Host.StandInRows = 0, n
+		c.RoundRows, c.Host.SpareSlots = n, 2
 	}
 	links := must(peer.Connect([]ep.Member{{Backend: f.backend, Config: c}, {Backend: b, Config: c}}))
 	near, far, pages := &ops.Arena{Backend: f.backend}, &ops.Arena{Backend: b}, n/ops.PageSize+1
-	f.shard = m.NewShard(near, Capacity{Tokens: n, LogitRows: n, Positions: n, Pages: pages, WindowPages: 2 * pages, Seats: 2}, ep.NewExchange(near, links[0]))
+	x := ep.NewExchange(near, links[0])
+	f.shard = m.NewShard(near, Capacity{Tokens: n, LogitRows: n, Positions: n, Pages: pages, WindowPages: 2 * pages, Seats: 2}, x)
 	host = m.NewExpertShard(far, n, ep.NewExchange(far, links[1]))
 
 	checkpoint := must(weights.Open(filepath.Join("testdata", name)))
 	defer checkpoint.Close()
 	must(0, cmp.Or(near.Err, far.Err, f.shard.Load(t.Context(), f.backend, checkpoint), host.Load(t.Context(), b, checkpoint)))
 	if m.CanBorrow() {
-		f.shard.ExpectLoan(near, len(held[1]))
-		must(0, cmp.Or(near.Err, f.shard.Borrow(f.backend, host)))
+		f.shard.ExpectLoans(near, c.Host.SpareSlots)
+		must(0, cmp.Or(near.Err, f.shard.BorrowFrom(f.backend, host)))
+		if costs := must(f.shard.MeasureLoans(f.backend, b)); costs.Copy <= 0 || costs.Read <= 0 || costs.Row < 0 {
+			t.Errorf("the measured costs are %+v", costs)
+		}
+		x.Borrow(ops.Costs{Copy: 1, Read: 1}) // half of those that a step touches
 	}
 	f.ranks[0] = f.loaded
 	return host
@@ -61,23 +66,23 @@ func TestHost(t *testing.T) {
 				f := load(t, name, open(t))
 				host, none, touched := f.share(t, name, b), must(b.Alloc(ops.I32, 1)), must(b.Alloc(ops.I32, 1))
 
-				worked := make(chan []bool, 1)
+				served := make(chan struct{})
 				go func() {
-					var steps []bool
+					defer close(served)
 					for _, tokens := range []int{5, len(f.tokens) - 7, 1, 1} { // as in errorRatio
 						clear(touched.Host)
 						must(0, ops.Run(b, must(host.Serve(ops.Count{Live: none, Max: tokens}, touched))...))
-						steps = append(steps, ops.Elems[int32](touched.Host)[0] > 0)
+						got, most := int(ops.Elems[int32](touched.Host)[0]), host.model.SparseLayers*((len(host.exchanges[0].Held())+1)/2)
+						if tokens > 1 && got == 0 || host.model.CanBorrow() && got > most {
+							t.Errorf("%d tokens touched %d experts on the host, where loans leave from 1 to %d", tokens, got, most)
+						}
 					}
-					worked <- steps
 				}()
 				ratio := f.errorRatio()
 				if t.Logf("the error is %.2f times that of transformers in BF16", ratio); !(ratio <= bound) {
 					t.Fail()
 				}
-				if steps := <-worked; !steps[0] || steps[1] == host.model.CanBorrow() {
-					t.Errorf("the steps in which the host worked are %v", steps)
-				}
+				<-served
 			})
 		}
 	})

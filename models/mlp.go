@@ -127,8 +127,8 @@ func (b *sparseMLP) record(p *pass) {
 func (p *pass) experts(b *sparseMLP) func(ep.Received) []ops.Op {
 	return func(r ep.Received) (list []ops.Op) {
 		tensors := p.tensors
-		if r.Borrowed {
-			list, tensors = p.loan.fetch(b)
+		if r.Borrowed.Present() {
+			list, tensors = p.loan.fetch(b, r.Borrowed)
 		}
 		return append(list, ops.Experts{
 			Counts: r.Counts, MaxRows: r.MaxRows, Total: p.model.Experts, In: r.Rows, InScales: r.Scales, Slots: r.IDs,

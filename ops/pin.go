@@ -4,8 +4,8 @@ package ops
 type Pinner interface {
 	// AllocShared returns zeroed host memory, with both Host and Addr, that lives until Close.
 	AllocShared(size int) (Tensor, error)
-	// Pin lets a Transfer read host memory, which must outlive the back end.
-	Pin(t Tensor) error
+	// Pin returns a tensor in host memory with an Addr too. The memory must outlive the back end.
+	Pin(t Tensor) (Tensor, error)
 }
 
 // AllocShared returns zeroed bytes that both a back end and the host can compute on.
@@ -16,15 +16,10 @@ func AllocShared(b Backend, size int) (Tensor, error) {
 	return b.Alloc(U8, size)
 }
 
-// Pin lets a back end's Transfers read a tensor in host memory.
-func Pin(b Backend, t Tensor) error {
+// Pin returns a tensor in host memory as a back end addresses it.
+func Pin(b Backend, t Tensor) (Tensor, error) {
 	if pinner, ok := b.(Pinner); ok {
 		return pinner.Pin(t)
 	}
-	return nil
+	return t, nil
 }
-
-// Transfer copies In, which is in host memory and was pinned before Record, to a tensor of the same size.
-type Transfer struct{ In, Out Tensor }
-
-func (Transfer) op() {}

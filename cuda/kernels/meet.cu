@@ -51,16 +51,17 @@ KERNEL void meet(Signal signal, const __grid_constant__ Array<u64*, kSignals ? k
   if (kAwaits == 0) return;
   __syncthreads();  // no thread spins while another of its warp has yet to signal
 
-  constexpr u64 kPatience = 200'000;  // a shorter wait looks only at its flags; reading the mailbox crosses PCIe
+  constexpr u64 kPatience = 200'000;  // between looks at more than the flags; reading the mailbox crosses PCIe
   const auto blame = [&](Cause cause, int rank) { atomicMin(&worst, cause << 16 | rank); };
   if (i == 0 && (before.failed || before.abort)) blame(kAborted, peers.at[0]);
-  u64 flag = 0, waited = 0;
+  u64 flag = 0, waited = 0, nextLook = kPatience;
   for (const u64 start = now(); i < kAwaits && *const_cast<volatile int*>(&worst) == kFine; waited = now() - start) {
     asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(flag) : "l"(await.flags + i) : "memory");
     if (flag >= kPoison) blame(kPeerFailed, peers.at[i]);
     else if (flag >> 32 == round) break;
     if (waited > await.nanoseconds) blame(kTimedOut, peers.at[i]);
-    if (waited < kPatience) continue;
+    if (waited < nextLook) continue;
+    nextLook = waited + kPatience;
     if (health.mailbox->abort) blame(kAborted, peers.at[i]);
     for (int j = 0; j < await.watched; j++) {
       if (const u64 other = await.watch[j]; other >= kPoison) blame(kPeerFailed, other - kPoison);

@@ -63,7 +63,7 @@ func (d *Device) Close() error {
 	return errors.Join(errs...)
 }
 
-// Program returns a program that runs transfers, calls and the operations of exchanges and teams itself, and every
+// Program returns a program that runs loans, calls and the operations of exchanges and teams itself, and every
 // other through the function that bind returns for it.
 func (d *Device) Program(list []ops.Op, bind func(ops.Op) (func(), error)) (ops.Program, error) {
 	p := &program{device: d, steps: make([]func(), len(list))}
@@ -88,8 +88,10 @@ func (d *Device) bindCommon(op ops.Op) func() {
 		return func() { d.signal(op) }
 	case ops.Await:
 		return func() { d.await(op) }
+	case ops.Borrow:
+		return func() { borrow(op) }
 	case ops.Transfer:
-		return func() { copy(op.Out.Host, op.In.Host) }
+		return func() { transfer(op) }
 	case ops.Call:
 		return op.Do
 	case ops.Return:

@@ -34,7 +34,7 @@ func Run(t *testing.T, open func(*testing.T) ops.Backend) {
 
 func soloCases() []testCase {
 	return slices.Concat(memoryCases(), denseCases(), moeCases(), attentionCases(), sampleCases(), chainCases(),
-		packedCases(), routeCases(), latentCases(), deltaCases(), teamCases())
+		packedCases(), routeCases(), latentCases(), deltaCases(), teamCases(), loanCases())
 }
 
 // published marks the names of the slowest cases, which have the widths of a published model.

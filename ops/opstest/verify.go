@@ -39,7 +39,7 @@ func (r *rig) verify(op ops.Op) {
 		r.verifySquares(op)
 	case ops.Rescale:
 		r.verifyRescale(op)
-	default: // Embed, the exchange and a team's sums and copies are exact.
+	default: // Embed, the exchange, loans and a team's sums and copies are exact.
 		consult(op)
 	}
 }

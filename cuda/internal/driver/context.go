@@ -70,9 +70,11 @@ type Pinned []byte
 // Addr returns the address of the first byte.
 func (p Pinned) Addr() uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(p)))) }
 
+// deviceMap is the flag, of both ways to pin, that lets kernels reach the memory.
+const deviceMap = 2
+
 // AllocPinned returns pinned memory, not cleared.
 func (c *Context) AllocPinned(size int) (Pinned, error) {
-	const deviceMap = 2
 	var p *byte
 	if err := c.call(cu.MemHostAlloc, uintptr(unsafe.Pointer(&p)), uintptr(size), deviceMap); err != nil {
 		return nil, err
@@ -83,9 +85,14 @@ func (c *Context) AllocPinned(size int) (Pinned, error) {
 // FreePinned undoes AllocPinned.
 func (c *Context) FreePinned(p Pinned) error { return c.call(cu.MemFreeHost, uintptr(p.Addr())) }
 
-// Pin locks memory from outside Go's heap, so that copies can read it. Kernels cannot.
-func (c *Context) Pin(p Pinned) error {
-	return c.call(cu.MemHostRegister, uintptr(p.Addr()), uintptr(len(p)), 0)
+// Pin locks memory from outside Go's heap, and returns the address at which kernels reach it. That need not be the host's.
+func (c *Context) Pin(p Pinned) (addr uint64, err error) {
+	if err = c.call(cu.MemHostRegister, uintptr(p.Addr()), uintptr(len(p)), deviceMap); err != nil {
+		return 0, err
+	} else if err = c.call(cu.MemHostGetDevicePointer, uintptr(unsafe.Pointer(&addr)), uintptr(p.Addr()), 0); err != nil {
+		return 0, errors.Join(err, c.Unpin(p))
+	}
+	return addr, nil
 }
 
 // Unpin undoes Pin.

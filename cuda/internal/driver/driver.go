@@ -25,18 +25,19 @@ var cu struct {
 	CtxSetCurrent          dl.Func `c:"cuCtxSetCurrent"`
 	CtxEnablePeerAccess    dl.Func `c:"cuCtxEnablePeerAccess"`
 
-	MemGetInfo           dl.Func `c:"cuMemGetInfo_v2"`
-	MemAlloc             dl.Func `c:"cuMemAlloc_v2"`
-	MemFree              dl.Func `c:"cuMemFree_v2"`
-	MemHostAlloc         dl.Func `c:"cuMemHostAlloc"`
-	MemFreeHost          dl.Func `c:"cuMemFreeHost"`
-	MemHostRegister      dl.Func `c:"cuMemHostRegister_v2"`
-	MemHostUnregister    dl.Func `c:"cuMemHostUnregister"`
-	MemsetD8Async        dl.Func `c:"cuMemsetD8Async"`
-	MemcpyHtoDAsync      dl.Func `c:"cuMemcpyHtoDAsync_v2"`
-	MemcpyDtoHAsync      dl.Func `c:"cuMemcpyDtoHAsync_v2"`
-	MemcpyDtoDAsync      dl.Func `c:"cuMemcpyDtoDAsync_v2"`
-	TensorMapEncodeTiled dl.Func `c:"cuTensorMapEncodeTiled"`
+	MemGetInfo              dl.Func `c:"cuMemGetInfo_v2"`
+	MemAlloc                dl.Func `c:"cuMemAlloc_v2"`
+	MemFree                 dl.Func `c:"cuMemFree_v2"`
+	MemHostAlloc            dl.Func `c:"cuMemHostAlloc"`
+	MemFreeHost             dl.Func `c:"cuMemFreeHost"`
+	MemHostRegister         dl.Func `c:"cuMemHostRegister_v2"`
+	MemHostGetDevicePointer dl.Func `c:"cuMemHostGetDevicePointer_v2"`
+	MemHostUnregister       dl.Func `c:"cuMemHostUnregister"`
+	MemsetD8Async           dl.Func `c:"cuMemsetD8Async"`
+	MemcpyHtoDAsync         dl.Func `c:"cuMemcpyHtoDAsync_v2"`
+	MemcpyDtoHAsync         dl.Func `c:"cuMemcpyDtoHAsync_v2"`
+	MemcpyDtoDAsync         dl.Func `c:"cuMemcpyDtoDAsync_v2"`
+	TensorMapEncodeTiled    dl.Func `c:"cuTensorMapEncodeTiled"`
 
 	StreamCreate       dl.Func `c:"cuStreamCreate"`
 	StreamDestroy      dl.Func `c:"cuStreamDestroy_v2"`

@@ -1,0 +1,39 @@
+package host
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/shunt/shunt/ops"
+)
+
+func TestBorrowTakesTheBusiestUntilBothFinishTogether(t *testing.T) {
+	tensor := func(values []int32, shape ...int) ops.Tensor {
+		return ops.Tensor{DType: ops.I32, Shape: shape, Host: ops.Bytes(values)}
+	}
+	// Expert 0 is the GPU's. The host's slots 0 to 4 get 1, 3, 0, 2 and 2 rows.
+	ids := []int32{0, 2, 0, 2, 2, 4, 4, 5, 5, 1}
+	places := []int32{0, 0, 1, 1, 0, 1, 1, 1, 1, 1, 2, 1, 1, 3, 1, 1, 4, 1}
+	for costs, want := range map[ops.Costs][]int32{
+		{}:                          {-1, -1, -1, -1},
+		{Copy: 40, Read: 10}:        {-1, -1, -1, -1},
+		{Copy: 20, Read: 10}:        {1, -1, -1, -1},
+		{Copy: 20, Read: 1, Row: 9}: {1, 3, -1, -1},
+		{Copy: 1, Read: 10}:         {1, 3, 4, 0},
+	} {
+		picks, out := make([]int32, 4), make([]int32, len(places))
+		borrow(ops.Borrow{
+			Rows: ops.Count{Live: tensor([]int32{5}, 1), Max: 5}, IDs: tensor(ids, 5, 2), Places: tensor(places, 6, 1, 3),
+			Costs: costs, Picks: tensor(picks, 2, 2), Out: tensor(out, 6, 1, 3),
+		})
+		wantOut := slices.Clone(places)
+		for i, slot := range want {
+			if slot != ops.NoExpert {
+				copy(wantOut[3*(slot+1):], []int32{int32(ops.ToFirstLoan + i/2), int32(i % 2)})
+			}
+		}
+		if !slices.Equal(picks, want) || !slices.Equal(out, wantOut) {
+			t.Errorf("%+v picks %v, want %v; the places are %v, want %v", costs, picks, want, out, wantOut)
+		}
+	}
+}
