@@ -21,6 +21,9 @@ type Options struct {
 	Threads int
 	// Deterministic has AMX take BF16 products of few rows too, which vectors do faster and to other bits.
 	Deterministic bool
+	// Dedicated says that the process has a core besides these threads, so they need not offer theirs while they poll. One that
+	// does may go on elsewhere, even on a core that is taken, and an operation ends with its slowest thread.
+	Dedicated bool
 }
 
 // Backend is an ops.Backend. Its programs have finished when Run returns.
@@ -46,7 +49,10 @@ func newBackend(o Options, kernels *kernel.Set) *Backend {
 	if o.Threads <= 0 {
 		o.Threads = runtime.GOMAXPROCS(0)
 	}
-	return &Backend{kernels: kernels, pool: newPool(o.Threads, kernels), product: product{deterministic: o.Deterministic}}
+	return &Backend{
+		Device:  host.Device{Dedicated: o.Dedicated},
+		kernels: kernels, pool: newPool(o.Threads, kernels, o.Dedicated), product: product{kernels: kernels, deterministic: o.Deterministic},
+	}
 }
 
 // Info implements ops.Backend.

@@ -32,7 +32,7 @@ func sharedWork(b *builder) (list []ops.Op, outputs []ops.Tensor) {
 		list, outputs = append(list, op), append(outputs, op.Out[0])
 	}
 	for _, p := range append(packings, plain) {
-		linear, experts := b.linear(p, kernel.MatrixSide+3, 64, spanCols+43), b.experts(p, expertsShape{hidden: 192, width: 64, experts: 5, topK: 2}, 4)
+		linear, experts := b.linear(p, 2*blockRows+kernel.MatrixSide+3, 64, spanCols+43), b.experts(p, expertsShape{hidden: 192, width: 64, experts: 5, topK: 2}, 4)
 		list, outputs = append(list, linear, experts), append(outputs, linear.Out, experts.Out[0])
 	}
 	for _, c := range []chunks{{1, 1, 2 * keyBlock}, {2, 41, keyBlock + ops.PageSize}} {

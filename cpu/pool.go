@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shunt/shunt/cpu/internal/kernel"
+	"github.com/shunt/shunt/internal/host"
 )
 
 const (
@@ -31,13 +32,14 @@ func (f jobFunc) run(w *worker, lo, hi int) { f(w, lo, hi) }
 // keeps its streams of memory long and its packed rows in use, and then from the others'. A job ends when its units have,
 // so a helper that is asleep or has no core holds nobody up.
 type pool struct {
-	workers []*worker // the first is the caller's
-	shares  []share   // one for each worker
-	helpers sync.WaitGroup
-	closed  atomic.Bool
-	inStep  atomic.Bool
-	job     job // whoever holds a claim may read it
-	grain   atomic.Pointer[grain]
+	workers   []*worker // the first is the caller's
+	shares    []share   // one for each worker
+	dedicated bool      // as in Options
+	helpers   sync.WaitGroup
+	closed    atomic.Bool
+	inStep    atomic.Bool
+	job       job // whoever holds a claim may read it
+	grain     atomic.Pointer[grain]
 
 	_          cacheLine
 	posts      atomic.Uint64 // counts the jobs
@@ -81,8 +83,8 @@ var (
 // cacheLine keeps apart fields that different cores write.
 type cacheLine [64]byte
 
-func newPool(threads int, kernels *kernel.Set) *pool {
-	p := &pool{workers: make([]*worker, threads), shares: make([]share, threads)}
+func newPool(threads int, kernels *kernel.Set, dedicated bool) *pool {
+	p := &pool{dedicated: dedicated, workers: make([]*worker, threads), shares: make([]share, threads)}
 	p.posted.cond.L, p.finished.cond.L = new(sync.Mutex), new(sync.Mutex)
 	for i := range p.workers {
 		p.workers[i] = &worker{Set: kernels}
@@ -190,6 +192,7 @@ func (p *pool) poll(ready func() bool) bool {
 	start := time.Now()
 	for nextYield := yieldTime; !ready(); {
 		switch waited := time.Since(start); {
+		case p.dedicated && waited < host.DedicatedSpin:
 		case waited > spinInStep, waited > spinAfterStep && !p.inStep.Load():
 			return false
 		case waited > nextYield:

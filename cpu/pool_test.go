@@ -9,7 +9,7 @@ import (
 
 func TestEveryUnitRunsOnce(t *testing.T) {
 	for _, threads := range []int{1, 2, 5} {
-		p := newPool(threads, nil)
+		p := newPool(threads, nil, false)
 		for round := range 2000 {
 			runs := make([]int, round%67)
 			count := jobFunc(func(_ *worker, lo, hi int) {
@@ -30,14 +30,16 @@ func TestEveryUnitRunsOnce(t *testing.T) {
 // A helper that never slept, or never woke, would hang this test.
 func TestHelpersSleepWhenIdleAndWakeForWork(t *testing.T) {
 	const threads = 4
-	p := newPool(threads, nil)
-	defer p.close()
-	for range 3 {
-		for p.posted.sleepers.Load() < threads-1 {
-			runtime.Gosched()
+	for _, dedicated := range []bool{false, true} {
+		p := newPool(threads, nil, dedicated)
+		for range 3 {
+			for p.posted.sleepers.Load() < threads-1 {
+				runtime.Gosched()
+			}
+			var arrived sync.WaitGroup
+			arrived.Add(threads)
+			p.deal(jobFunc(func(*worker, int, int) { arrived.Done(); arrived.Wait() }), threads)
 		}
-		var arrived sync.WaitGroup
-		arrived.Add(threads)
-		p.deal(jobFunc(func(*worker, int, int) { arrived.Done(); arrived.Wait() }), threads)
+		p.close()
 	}
 }

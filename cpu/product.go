@@ -15,12 +15,14 @@ const (
 	unitCols  = kernel.MaxLanes      // columns in a unit of work
 	spanCols  = 256                  // columns summed before they are stored
 
+	shallow = 2048                // is a depth at which two blocks fit in the second-level cache of a core with a matrix unit
 	fewRows = 2 * kernel.TileRows // are bound by memory, which vectors read faster than a matrix unit does
 )
 
 // product is the job that multiplies rows by weights, for Linear and Experts alike.
 type product struct {
 	layer
+	kernels       *kernel.Set
 	rows          []row
 	blocks        []block
 	serial        uint64 // tells one run's packed rows from another's
@@ -68,8 +70,14 @@ func (p *product) reset(l layer, n int) []row {
 
 // assign has rows multiplied by the weights in a slot, in blocks of about equal size.
 func (p *product) assign(rows []row, slot int) {
-	for left := ceilDiv(len(rows), blockRows); left > 0; left-- {
-		n := min(roundUp(ceilDiv(len(rows), left), kernel.TileRows), len(rows))
+	most, tile := blockRows, kernel.TileRows
+	if m := p.weight; m.Format == ops.Plain && p.kernels.HasMatrix(m.depth) {
+		if tile = kernel.MatrixSide; m.depth <= shallow {
+			most *= 2
+		}
+	}
+	for left := ceilDiv(len(rows), most); left > 0; left-- {
+		n := min(roundUp(ceilDiv(len(rows), left), tile), len(rows))
 		p.blocks = append(p.blocks, block{rows[:n], slot})
 		rows = rows[n:]
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"runtime"
 	"strconv"
-	"time"
 
 	"github.com/shunt/shunt/cpu"
 	"github.com/shunt/shunt/engine"
@@ -45,12 +44,10 @@ func (f *engineFlags) checkCPUExperts() error {
 	return nil
 }
 
-// hostSpin outlasts the GPU's share of a layer, and its sampling between two steps. A sleep may last longer than a layer.
-const hostSpin = 2 * time.Millisecond
-
-// addHost gives a GPU its host. That leaves a core to the leader and the driver, since a layer ends with its slowest thread.
+// addHost gives a GPU its host. One of the threads is left to the leader and the driver.
 func (f *engineFlags) addHost(config *engine.Config) {
-	host := cpu.New(cpu.Options{Threads: cmp.Or(int(f.Devices.Threads), max(runtime.GOMAXPROCS(0)-1, 1))})
-	host.Spin = hostSpin
+	cores := runtime.GOMAXPROCS(0)
+	threads := max(cmp.Or(int(f.Devices.Threads), cores)-1, 1)
+	host := cpu.New(cpu.Options{Threads: threads, Dedicated: threads < cores})
 	config.Backends, config.CPUExperts = append(config.Backends, host), int(f.CPUExperts)
 }

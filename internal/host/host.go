@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,8 +14,8 @@ import (
 
 // Device is all of an ops.Backend but Info and Record. The zero value is ready to use.
 type Device struct {
-	// Spin, if it is above the default, is how long an Await polls before it sleeps.
-	Spin time.Duration
+	// Dedicated has an Await poll for DedicatedSpin without offering its core to others.
+	Dedicated bool
 
 	mappings [][]byte
 	failure  error

@@ -56,7 +56,8 @@ func (d *Device) await(op ops.Await) {
 		case d.failIfPoisoned(op):
 		case waited > op.Timeout:
 			d.fail(op.Peers[first], op.Phase, ops.ErrTimeout)
-		case waited < max(spinTime, d.Spin):
+		case d.Dedicated && waited < DedicatedSpin:
+		case waited < spinTime:
 			runtime.Gosched()
 		default:
 			time.Sleep(spinTime)
@@ -75,8 +76,12 @@ func (d *Device) failIfPoisoned(op ops.Await) bool {
 	return d.failure != nil
 }
 
-// spinTime is how long a wait polls before it leaves its core to the peers, which may need it.
-const spinTime = 100 * time.Microsecond
+const (
+	// spinTime is how long a wait polls before it leaves its core to the peers, which may need it.
+	spinTime = 100 * time.Microsecond
+	// DedicatedSpin outlasts a GPU's share of a layer, and its sampling between two steps. A sleep may last longer than a layer.
+	DedicatedSpin = 2 * time.Millisecond
+)
 
 func (d *Device) fail(peer int, phase ops.Phase, cause error) {
 	if d.failure == nil {

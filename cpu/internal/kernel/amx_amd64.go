@@ -2,6 +2,8 @@
 
 package kernel
 
+import "unsafe"
+
 // tileSide is the most rows that one of AMX's eight tiles has, and the most words in each.
 const tileSide = MatrixSide / 2
 
@@ -13,8 +15,15 @@ type tileConfig struct {
 	rows     [16]uint8
 }
 
+type square [MatrixSide][MatrixSide]float32
+
+// riffleAVX512 interleaves the two halves of a square, which rotates each element's index by one bit.
+//
 //go:noescape
-func tilesAMX(config *tileConfig, sums *[MatrixSide][MatrixSide]float32, x, x2 *uint32, xStride int,
+func riffleAVX512(dst, src *square)
+
+//go:noescape
+func tilesAMX(config *tileConfig, sums *square, x, x2 *uint32, xStride int,
 	w, w2 *uint16, wStride, steps int, ahead uintptr, lines int)
 
 // matrixAMX multiplies two tiles of weights by two of inputs. The weights are the left operand, which AMX reads
@@ -38,13 +47,18 @@ func matrixAMX(y []float32, yStride int, x []uint32, rows int, w []uint16, cols,
 		shape(6+i, tileSide, inputs[i])
 	}
 
-	var sums [MatrixSide][MatrixSide]float32
+	// Loads and stores that straddle cache lines take twice as long, and Go aligns nothing to one.
+	var room [2*unsafe.Sizeof(square{}) + lineBytes]byte
+	squares := (*[2]square)(unsafe.Pointer(&room[-address(room[:])%lineBytes]))
+	sums, transposed := &squares[0], &squares[1]
 	lines := (cols*int(ahead.pace) + lineBytes - 1) / lineBytes
-	tilesAMX(&config, &sums, &x[0], &x[x2], 4*matrixWidth(rows), &w[0], &w[w2*depth], 2*depth, depth/BlockDepth, ahead.at, lines)
-	for r := range sums[0][:rows] {
-		out := y[r*yStride:][:cols]
-		for c := range sums[:len(out)] {
-			out[c] = sums[c][r]
-		}
+	tilesAMX(&config, sums, &x[0], &x[x2], 4*matrixWidth(rows), &w[0], &w[w2*depth], 2*depth, depth/BlockDepth, ahead.at, lines)
+	for range 2 { // five bits in all
+		riffleAVX512(transposed, sums)
+		riffleAVX512(sums, transposed)
+	}
+	riffleAVX512(transposed, sums)
+	for r := range transposed[:rows] {
+		copy(y[r*yStride:][:cols], transposed[r][:])
 	}
 }

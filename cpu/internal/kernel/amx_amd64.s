@@ -77,3 +77,33 @@ next:
 	TILESTORED(3, RDI, RCX)
 	TILERELEASE
 	RET
+
+// The indices with which VPERMI2D interleaves the lower halves of two vectors, and then their upper halves.
+DATA interleaved<>+0(SB)/8, $0x1303120211011000
+DATA interleaved<>+8(SB)/8, $0x1707160615051404
+DATA interleaved<>+16(SB)/8, $0x1b0b1a0a19091808
+DATA interleaved<>+24(SB)/8, $0x1f0f1e0e1d0d1c0c
+GLOBL interleaved<>(SB), RODATA|NOPTR, $32
+
+TEXT ·riffleAVX512(SB), NOSPLIT, $0-16
+	MOVQ      dst+0(FP), DI
+	MOVQ      src+8(FP), SI
+	LEAQ      2048(SI), AX
+	VPMOVZXBD interleaved<>+0(SB), Z0
+	VPMOVZXBD interleaved<>+16(SB), Z1
+
+vector:
+	VMOVDQU32 (SI), Z2
+	VMOVDQU32 2048(SI), Z3
+	VMOVDQA32 Z0, Z4
+	VMOVDQA32 Z1, Z5
+	VPERMI2D  Z3, Z2, Z4
+	VPERMI2D  Z3, Z2, Z5
+	VMOVDQU32 Z4, (DI)
+	VMOVDQU32 Z5, 64(DI)
+	ADDQ      $64, SI
+	ADDQ      $128, DI
+	CMPQ      SI, AX
+	JB        vector
+	VZEROUPPER
+	RET
