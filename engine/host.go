@@ -67,15 +67,17 @@ func planWithHost(c *Config, m *models.Model, sites []site) (*layout, error) {
 		c.Log.Info("the model fits, so the CPU gets no experts")
 		return l, nil
 	}
-	var plan ops.Arena
-	newRank(&plan, l, l.planLink(&plan, ep.HostRank, nil))
-	if plan.Size > host.FreeMemory {
+	var near, far ops.Arena
+	newRank(&near, l, l.planLink(&near, 0, nil))
+	newRank(&far, l, l.planLink(&far, ep.HostRank, nil))
+	needed := near.Shared + far.Shared + far.Size
+	if needed > host.FreeMemory {
 		return nil, fmt.Errorf("%w on %s and its host: %d of each layer's %d experts need %s there, but %s of its %s is free.\n"+
 			"Try --quantization, a higher --gpu-memory-utilization, or a host with more memory",
-			ErrNoRoom, gpu[0].Device, slots, m.Experts, gib(plan.Size), gib(host.FreeMemory), gib(host.TotalMemory))
+			ErrNoRoom, gpu[0].Device, slots, m.Experts, gib(needed), gib(host.FreeMemory), gib(host.TotalMemory))
 	}
 	c.Log.Info("the CPU gets some experts", "name", host.Name, "of_each_layer", slots, "left_on_gpu", m.Experts-slots,
-		"weights_and_buffers", gib(plan.Size))
+		"weights_and_buffers", gib(needed))
 	return l, nil
 }
 

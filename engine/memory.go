@@ -61,13 +61,11 @@ func (l *layout) planLink(plan *ops.Arena, rank int, domains []int) ep.Link {
 	if !l.exchanges() {
 		return link
 	}
-	switch {
-	case l.hosted() && rank == ep.HostRank: // both windows are there
-		plan.New(ops.U8, l.exchange.WindowSize())
-	case l.hosted():
-		plan = new(ops.Arena)
+	allocate := plan.New
+	if l.hosted() {
+		allocate = plan.NewShared
 	}
-	own := plan.New(ops.U8, l.exchange.WindowSize())
+	own := allocate(ops.U8, l.exchange.WindowSize())
 	for _, size := range ep.Refine(domains, []int{len(l.pages)}) {
 		var window ops.Tensor
 		if first := len(link.Windows); first <= rank && rank < first+size {

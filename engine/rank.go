@@ -69,6 +69,7 @@ func newRank(a *ops.Arena, l *layout, link ep.Link) *rank {
 	}
 	capacity := models.Capacity{
 		Tokens: l.tokens, LogitRows: l.logitRows(), Positions: l.context, Pages: l.pages[link.Rank], WindowPages: l.windowPages(), Seats: l.seats,
+		HostEmbedding: l.hosted(),
 	}
 	if l.exchanges() {
 		r.exchange = ep.NewExchange(a, link)

@@ -32,7 +32,7 @@ func (f *fixture) share(t *testing.T, name string, b ops.Backend) (host *Shard) 
 	links := must(peer.Connect([]ep.Member{{Backend: f.backend, Config: c}, {Backend: b, Config: c}}))
 	near, far, pages := &ops.Arena{Backend: f.backend}, &ops.Arena{Backend: b}, n/ops.PageSize+1
 	x := ep.NewExchange(near, links[0])
-	f.shard = m.NewShard(near, Capacity{Tokens: n, LogitRows: n, Positions: n, Pages: pages, WindowPages: 2 * pages, Seats: 2}, x)
+	f.shard = m.NewShard(near, Capacity{Tokens: n, LogitRows: n, Positions: n, Pages: pages, WindowPages: 2 * pages, Seats: 2, HostEmbedding: true}, x)
 	host = m.NewExpertShard(far, n, ep.NewExchange(far, links[1]))
 
 	checkpoint := must(weights.Open(filepath.Join("testdata", name)))

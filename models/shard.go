@@ -17,6 +17,9 @@ type Capacity struct {
 
 	WindowPages int // of the layers that have a window
 	Seats       int // of recurrent layers
+
+	// HostEmbedding leaves the embedding in the host's memory, unless it is the head too. A token reads only one row of it.
+	HostEmbedding bool
 }
 
 // Shard is one rank's part of a model: its own experts, all other weights of its Model, a cache, and the buffers of a step.
@@ -68,9 +71,12 @@ func (m *Model) NewShard(a *ops.Arena, c Capacity, exchange ep.Layer) *Shard {
 		s.expertScratch = a.New(ops.BF16, exchange.MostReceived()*min(m.TopK, slots), m.ExpertWidth)
 	}
 	for _, w := range m.weights {
-		if w.experts != nil {
+		switch {
+		case w.experts != nil:
 			s.tensors[w] = w.allocate(a.New, slots)
-		} else {
+		case c.HostEmbedding && w == m.embedding && w != m.head:
+			s.tensors[w] = w.allocate(a.NewShared)
+		default:
 			s.tensors[w] = w.allocate(a.New)
 		}
 	}

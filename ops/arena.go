@@ -5,6 +5,7 @@ package ops
 type Arena struct {
 	Backend Backend
 	Size    int64 // the bytes asked for so far
+	Shared  int64 // and those of NewShared, which are the host's
 	Err     error
 }
 
@@ -21,6 +22,20 @@ func (a *Arena) New(dtype DType, shape ...int) Tensor {
 		return planned
 	}
 	return t
+}
+
+// NewShared is New in the memory that AllocShared gives.
+func (a *Arena) NewShared(dtype DType, shape ...int) Tensor {
+	planned := Tensor{DType: dtype, Shape: shape}
+	a.Shared += int64(planned.Size())
+	if a.Backend == nil || a.Err != nil {
+		return planned
+	}
+	t, err := AllocShared(a.Backend, planned.Size())
+	if a.Err = err; err != nil {
+		return planned
+	}
+	return t.View(0, dtype, shape...)
 }
 
 // Fill writes data to a tensor that New returned.

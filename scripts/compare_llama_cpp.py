@@ -14,7 +14,8 @@ random_gguf.py for what that needs. int8 meets Q8_0, and int4 Q4_0. Their files 
 
 With --n-cpu-moe N, both engines have the first GPU too, and llama.cpp must be built for CUDA. It keeps the experts of N
 layers on the CPU, and shunt runs with --cpu-experts auto within --gpu-gib. Pick the least N that keeps llama.cpp within
-that too: a run fails if nvidia-smi sees more in use. Only prefill and one sequence's decode are compared.
+that too: a run fails if nvidia-smi sees more in use. Only prefill and one sequence's decode are compared. Like
+llama-bench, shunt keeps room for one sequence and one step of the longest prompt.
 
     python scripts/compare_llama_cpp.py PROGRAMS scripts/shapes/qwen3-30b-a3b --layers 24 --threads 16 \\
         --n-cpu-moe 17 --gpu-gib 12 --precisions bf16 --prefill 2048
@@ -57,7 +58,7 @@ SCRIPTS = Path(__file__).resolve().parent
 CONTEXT_STEP = 256  # llama.cpp gives each sequence a multiple of this many positions
 CHUNK = 512  # tokens that are scored together
 PATIENCE = 600  # seconds for shunt to start, and for each answer
-RESERVE_MIB = 1024  # what shunt takes on a GPU besides its plan: the context, kernels and graphs
+RESERVE_MIB = 768  # what shunt takes on a GPU besides its plan: the context, kernels and graphs
 PRECISIONS = {"bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}  # shunt's, and llama.cpp's
 HEADINGS = {
     "speed": ["Tokens a second", "shunt", "llama.cpp", "Ratio", "Share of the bandwidth"],
@@ -155,6 +156,9 @@ class Match:
         if self.args.n_cpu_moe:
             share = min((1024 * self.args.gpu_gib - RESERVE_MIB) / gpu_mib("total"), 1)
             device = ["cuda:0", "--cpu-experts", "auto", "--gpu-memory-utilization", f"{share:.4f}"]
+            batch = max(self.args.prefill)
+            context = max(batch, self.args.prompt_len + self.args.output_len) + CONTEXT_STEP
+            device += ["--max-num-seqs", 1, "--max-num-batched-tokens", batch, "--max-model-len", context]
         flags = ["--device", *device, "--threads", self.args.threads, *self.args.flags]
         quantization = "none" if self.precision == "bf16" else self.precision
         return [self.args.shunt, *command, self.args.model, "--quantization", quantization, *flags]
