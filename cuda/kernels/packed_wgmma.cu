@@ -6,11 +6,10 @@
 // meet their weights unwidened, and each stage's sum is scaled as it joins the total.
 //
 // Constants: those of packed.cuh; kGroups, the warpgroups; kStages; kRowsFirst.
-#include "hopper.cuh"
 #include "packed.cuh"
+#include "product_roles.cuh"
 
-constexpr int kMultiplyingWarps = 4 * kGroups, kCopyingThreads = 64,
-              kThreads = 32 * kMultiplyingWarps + kCopyingThreads + 32;
+constexpr int kMultiplyingWarps = 4 * kGroups;
 constexpr int kTileColumns = 64 * kGroups, kTileOutputs = kGated ? kTileColumns / 2 : kTileColumns;
 constexpr int kStageDepth = 128, kSteps = ceilDiv(kDepth, kStageDepth), kPanels = kFP8In ? 1 : 2;
 constexpr int kPanelBytes = kTileRows * kPanelRowBytes, kPitch = kStageDepth * kBits / 8;
@@ -224,26 +223,8 @@ DEVICE void multiplyTiles(const Product& p, Pipeline& pipe, int warp) {
   });
 }
 
-KERNEL void __launch_bounds__(kThreads, 1)
+KERNEL void __launch_bounds__(threadsFor(kMultiplyingWarps), 1)
     packed_wgmma(const __grid_constant__ Product p, const __grid_constant__ TensorMap weights) {
   __shared__ Pipeline pipe;
-  if (threadIdx.x < kStages) {
-    pipe.full[threadIdx.x].init(1 + kCopyingThreads);
-    pipe.empty[threadIdx.x].init(kMultiplyingWarps);
-    fenceAsync();
-  }
-  if (threadIdx.x == kThreads - 32) prefetch(weights);
-  __syncthreads();
-
-  const int warp = warpId();
-  if (warp < kMultiplyingWarps) {
-    followPrevious();
-    multiplyTiles(p, pipe, warp);
-  } else if (warp < kThreads / 32 - 1) {
-    followPrevious();
-    copyInputs(p, pipe, threadIdx.x - 32 * kMultiplyingWarps);
-  } else if (laneId() == 0) {
-    if (!kEarlyTiles) followPrevious();
-    fetchWeights(p, weights, pipe);
-  }
+  takeRoles<kMultiplyingWarps, multiplyTiles, copyInputs, fetchWeights>(p, weights, pipe);
 }

@@ -9,11 +9,9 @@
 //
 // Constants: those of product.cuh; kTileColumns, the rows of weights in a tile; kStages; kPanels in a stage;
 // kRowsFirst.
-#include "hopper.cuh"
-#include "product.cuh"
+#include "product_roles.cuh"
 
-constexpr int kMultiplyingWarps = 4 * ceilDiv(kTileRows, 64), kCopyingThreads = 64;
-constexpr int kThreads = 32 * kMultiplyingWarps + kCopyingThreads + 32;
+constexpr int kMultiplyingWarps = 4 * ceilDiv(kTileRows, 64);
 constexpr int kTileOutputs = kGated ? kTileColumns / 2 : kTileColumns;
 constexpr int kSteps = ceilDiv(kDepth, kPanels* kPanelDepth);
 constexpr int kInBytes = kTileRows * kPanelRowBytes, kWeightBytes = kTileColumns * kPanelRowBytes;
@@ -117,26 +115,8 @@ DEVICE void multiplyTiles(const Product& p, Pipeline& pipe, int warp) {
   });
 }
 
-KERNEL void __launch_bounds__(kThreads, 1)
+KERNEL void __launch_bounds__(threadsFor(kMultiplyingWarps), 1)
     product_wgmma(const __grid_constant__ Product p, const __grid_constant__ TensorMap weights) {
   __shared__ Pipeline pipe;
-  if (threadIdx.x < kStages) {
-    pipe.full[threadIdx.x].init(1 + kCopyingThreads);
-    pipe.empty[threadIdx.x].init(kMultiplyingWarps);
-    fenceAsync();
-  }
-  if (threadIdx.x == kThreads - 32) prefetch(weights);
-  __syncthreads();
-
-  const int warp = warpId();
-  if (warp < kMultiplyingWarps) {
-    followPrevious();
-    multiplyTiles(p, pipe, warp);
-  } else if (warp < kThreads / 32 - 1) {
-    followPrevious();
-    copyInputs(p, pipe, threadIdx.x - 32 * kMultiplyingWarps);
-  } else if (laneId() == 0) {
-    if (!kEarlyTiles) followPrevious();
-    fetchWeights(p, weights, pipe);
-  }
+  takeRoles<kMultiplyingWarps, multiplyTiles, copyInputs, fetchWeights>(p, weights, pipe);
 }
