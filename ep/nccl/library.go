@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"github.com/shunt/shunt/cuda"
+	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ep/internal/wire"
 	"github.com/shunt/shunt/internal/dl"
 )
 
@@ -15,11 +17,12 @@ const (
 	libraryVariable = "SHUNT_NCCL_LIBRARY"
 )
 
-// Load finds NCCL, once, and puts it through the guard. It resolves no symbol but ncclGetVersion, and needs no GPU.
-// A library that is refused comes back described, with the error, and must not be bound.
-func Load() (dl.Copy, error) { return loadOnce() }
+// Find loads NCCL, once, and puts it through the guard. It resolves no symbol but ncclGetVersion, and needs no GPU.
+// A library that is refused is described too.
+func Find() ep.Library { return wire.Describe(load()) }
 
-var loadOnce = sync.OnceValues(func() (dl.Copy, error) {
+// load's library must not be bound if it comes with an error.
+var load = sync.OnceValues(func() (dl.Copy, error) {
 	driver, _ := cuda.Driver() // without one, any CUDA major will do
 	return loadLibrary(driver.Major, hostGuard())
 })

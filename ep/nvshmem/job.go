@@ -25,7 +25,7 @@ var api struct {
 }
 
 var bind = sync.OnceValues(func() (dl.Copy, error) {
-	library, err := Load()
+	library, err := load()
 	if err != nil {
 		return dl.Copy{}, err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/shunt/shunt/cuda"
 	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/ep/internal/wire"
 	"github.com/shunt/shunt/internal/dl"
 )
 
@@ -18,12 +19,11 @@ const (
 	libraryVariable = "SHUNT_NVSHMEM_LIBRARY"
 )
 
-// Load finds NVSHMEM's host library, once, and opens it globally, as its plugins need. It starts nothing, and needs
-// no GPU. libnvshmem_device.a, if installed, lies in the folder of Path. A library that is refused comes back
-// described, with the error.
-func Load() (dl.Copy, error) { return loadOnce() }
+// Find loads NVSHMEM's host library, once, and opens it globally, as its plugins need. It starts nothing, and needs
+// no GPU. libnvshmem_device.a, if installed, lies in the folder of Path. A library that is refused is described too.
+func Find() ep.Library { return wire.Describe(load()) }
 
-var loadOnce = sync.OnceValues(func() (dl.Copy, error) {
+var load = sync.OnceValues(func() (dl.Copy, error) {
 	driver, _ := cuda.Driver() // without one, any CUDA major will do
 	return loadLibrary(driver.Major)
 })

@@ -9,7 +9,6 @@ import (
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ep/nccl"
 	"github.com/shunt/shunt/ep/nvshmem"
-	"github.com/shunt/shunt/internal/dl"
 )
 
 // CPUHost returns the inventory that ep.Choose needs for CPU ranks. It loads nothing.
@@ -44,9 +43,9 @@ var probes = []step{
 	}, func(r *Report) *string { return &r.Host.Driver.Problem }, true},
 	{"loading NVRTC", func(r *Report) { r.Host.NVRTC = component(cuda.Compiler()) },
 		func(r *Report) *string { return &r.Host.NVRTC.Problem }, true},
-	{"loading NCCL", func(r *Report) { r.Host.NCCL = library(nccl.Load()) },
+	{"loading NCCL", func(r *Report) { r.Host.NCCL = nccl.Find() },
 		func(r *Report) *string { return &r.Host.NCCL.Problem }, true},
-	{"loading NVSHMEM and GDRCopy", func(r *Report) { r.Host.NVSHMEM, r.Host.IBGDA = library(nvshmem.Load()), nvshmem.ProbeIBGDA() },
+	{"loading NVSHMEM and GDRCopy", func(r *Report) { r.Host.NVSHMEM, r.Host.IBGDA = nvshmem.Find(), nvshmem.ProbeIBGDA() },
 		func(r *Report) *string { return &r.Host.NVSHMEM.Problem }, true},
 }
 
@@ -68,14 +67,6 @@ func component(c cuda.Component, err error) ep.Library {
 		return ep.Library{Problem: err.Error()}
 	}
 	return ep.Library{Path: c.Path, Version: fmt.Sprintf("%d.%d", c.Major, c.Minor), CUDA: c.Major}
-}
-
-func library(c dl.Copy, err error) ep.Library {
-	l := ep.Library{Path: c.Path, CUDA: c.CUDA, Headers: c.Headers, Problem: text(err)}
-	if c.Version != (dl.Version{}) {
-		l.Version = c.Version.String()
-	}
-	return l
 }
 
 func text(err error) string {

@@ -4,6 +4,7 @@ package wire_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -50,19 +51,20 @@ func (p path) options(t *testing.T, ranks int) ranktest.Options {
 	if ranktest.IsRank() {
 		return ranktest.Options{Ranks: ranks}
 	}
-	load, least := nccl.Load, dl.Version{}
+	find, least := nccl.Find, dl.Version{}
 	if p.nvshmem {
-		load = nvshmem.Load
+		find = nvshmem.Find
 	} else if p.gin || p.domain > 1 {
 		least = dl.Version{2, 30, 7}
 	}
-	var library dl.Copy
 	_, err := cuda.Count()
 	if err == nil {
-		library, err = load()
-	}
-	if err == nil && library.Version.Before(least) {
-		err = fmt.Errorf("%s is %v, and this path needs %v", library.Path, library.Version, least)
+		library := find()
+		if version, _ := dl.ParseVersion(library.Version); library.Problem != "" {
+			err = errors.New(library.Problem)
+		} else if version.Before(least) {
+			err = fmt.Errorf("%s is %v, and this path needs %v", library.Path, version, least)
+		}
 	}
 	if err != nil && os.Getenv("SHUNT_REQUIRE_GPU") == "" {
 		t.Skip(err)
