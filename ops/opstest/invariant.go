@@ -3,7 +3,6 @@ package opstest
 import (
 	"fmt"
 	"slices"
-	"testing"
 
 	"github.com/shunt/shunt/ops"
 )
@@ -11,7 +10,7 @@ import (
 // RunInvariant checks that a row's result has the same bits whatever else a step holds: in any batch and at any
 // Count.Max, fused or alone, from any source and in any slot, and in a decode or in chunks of any size.
 // It compares the back end with itself; Run shows that the results are right. Open is as for Run.
-func RunInvariant(t *testing.T, open func(*testing.T) ops.Backend) {
+func RunInvariant[T Tester[T]](t T, open func(T) ops.Backend) {
 	t.Helper()
 	runGroup(t, "invariant", open, invariantCases(), true)
 }

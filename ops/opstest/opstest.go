@@ -16,17 +16,24 @@ package opstest
 import (
 	"fmt"
 	"slices"
-	"testing"
 
 	"github.com/shunt/shunt/ops"
 )
+
+// Tester is *testing.T. Package testing is not imported, since the doctor runs these cases too.
+type Tester[T any] interface {
+	Helper()
+	Run(name string, test func(T)) bool
+	Parallel()
+	Error(args ...any)
+}
 
 // Run checks every operation, alone and in the chains that models record.
 //
 // Open returns a new back end, and closes it in t.Cleanup. It is called from parallel subtests. Back ends that
 // are open together must be able to address each other's tensors. The exchange cases come last and one at a
 // time; since their ranks wait for each other, no other test may use the device meanwhile.
-func Run(t *testing.T, open func(*testing.T) ops.Backend) {
+func Run[T Tester[T]](t T, open func(T) ops.Backend) {
 	t.Helper()
 	runGroup(t, "ops", open, soloCases(), true)
 	runGroup(t, "exchange", open, exchangeCases(), false)
@@ -54,11 +61,11 @@ type testCase struct {
 }
 
 // runGroup returns when all its cases have ended.
-func runGroup(t *testing.T, name string, open func(*testing.T) ops.Backend, cases []testCase, parallel bool) {
+func runGroup[T Tester[T]](t T, name string, open func(T) ops.Backend, cases []testCase, parallel bool) {
 	t.Helper()
-	t.Run(name, func(t *testing.T) {
+	t.Run(name, func(t T) {
 		for _, c := range cases {
-			t.Run(c.name, func(t *testing.T) {
+			t.Run(c.name, func(t T) {
 				if parallel {
 					t.Parallel()
 				}
