@@ -114,6 +114,7 @@ linters:
             - github.com/shunt/shunt/chat
             - github.com/shunt/shunt/tokenizer
             - github.com/shunt/shunt/grammar
+            - github.com/shunt/shunt/internal/pyjson
             - github.com/shunt/shunt/engine
         text:
           files: ["${base-path}/chat/**", "${base-path}/tokenizer/**", "${base-path}/grammar/**", "!$test"]
@@ -123,6 +124,7 @@ linters:
             - github.com/shunt/shunt/chat
             - github.com/shunt/shunt/tokenizer
             - github.com/shunt/shunt/grammar
+            - github.com/shunt/shunt/internal/pyjson
         engine:
           files: ["${base-path}/engine/**", "!$test"]
           list-mode: lax

@@ -18,6 +18,8 @@ import (
 	"github.com/tidwall/gjson"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/shunt/shunt/internal/pyjson"
 )
 
 // Template is a model's chat template. It is safe for concurrent use.
@@ -95,12 +97,10 @@ func (f *folder) text(name string) string {
 	return text
 }
 
-// json lets through the Infinity and NaN that Python writes, since gjson reads past them.
 func (f *folder) json(name string) gjson.Result {
-	text := f.text(name)
-	strict := []byte(strings.NewReplacer("Infinity", "0", "NaN", "0").Replace(text))
-	if strings.TrimSpace(text) != "" && !json.Valid(strict) {
-		err := json.Unmarshal(strict, new(any))
+	text := pyjson.Strict(f.text(name))
+	if strings.TrimSpace(text) != "" && !json.Valid([]byte(text)) {
+		err := json.Unmarshal([]byte(text), new(any))
 		f.err = errors.Join(f.err, fmt.Errorf("%s is not JSON: %w", filepath.Join(f.dir, name), err))
 		return gjson.Result{}
 	}

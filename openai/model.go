@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,6 +16,7 @@ import (
 	"github.com/shunt/shunt/chat"
 	"github.com/shunt/shunt/engine"
 	"github.com/shunt/shunt/grammar"
+	"github.com/shunt/shunt/internal/pyjson"
 	"github.com/shunt/shunt/tokenizer"
 )
 
@@ -75,10 +75,8 @@ func readConfig(path string, read func(gjson.Result) error) error {
 	} else if err != nil {
 		return err
 	}
-	// Python writes Infinity and NaN, which are not JSON. gjson reads past them, so they are let through.
-	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
-	strict := bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("Infinity"), []byte("0")), []byte("NaN"), []byte("0"))
-	if err := json.Unmarshal(strict, new(struct{})); err != nil {
+	data = []byte(pyjson.Strict(string(data)))
+	if err := json.Unmarshal(data, new(struct{})); err != nil {
 		return fmt.Errorf("%s is not a JSON object: %w", path, err)
 	}
 	if err := read(gjson.ParseBytes(data)); err != nil {

@@ -7,10 +7,10 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 	"unicode"
+
+	"github.com/shunt/shunt/internal/pyjson"
 )
 
 // A tiktoken file holds only ranks. The rest of Kimi's tokenizer is in a Python class beside it, and is fixed here.
@@ -87,7 +87,7 @@ func reservedTokens(config string, first int32) ([]*addedToken, error) {
 		Class string               `json:"tokenizer_class"`
 		Named map[int32]addedToken `json:"added_tokens_decoder"`
 	}
-	if err := json.Unmarshal([]byte(strictJSON(config)), &spec); err != nil {
+	if err := json.Unmarshal([]byte(pyjson.Strict(config)), &spec); err != nil {
 		return nil, fmt.Errorf("%s: %w", kimiConfig, err)
 	}
 	if spec.Class != kimiClass {
@@ -110,18 +110,6 @@ func reservedTokens(config string, first int32) ([]*addedToken, error) {
 		tokens = append(tokens, &addedToken{Content: name, Special: named.Special || named.Content == "", id: id})
 	}
 	return tokens, nil
-}
-
-var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`)
-
-// strictJSON drops a byte-order mark, and puts null for the Infinity and NaN that Python writes. Strings stay as they are.
-func strictJSON(text string) string {
-	return stringOrNonFinite.ReplaceAllStringFunc(strings.TrimPrefix(text, "\uFEFF"), func(found string) string {
-		if found[0] == '"' {
-			return found
-		}
-		return "null"
-	})
 }
 
 // kimiPieces matches the pieces that Kimi cuts a long text into before it looks for words. As in transformers' chat

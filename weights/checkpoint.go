@@ -5,9 +5,7 @@
 package weights
 
 import (
-	"bytes"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +13,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/shunt/shunt/weights/internal/shards"
 )
 
 // The names that a checkpoint's weights have in its folder.
@@ -131,21 +131,7 @@ func readIndex(path string) (map[string]string, error) {
 	if err := explainOtherFormat(text); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	var index struct {
-		WeightMap map[string]string `json:"weight_map"`
-	}
-	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &index); err != nil {
-		return nil, fmt.Errorf("%s is not a valid index: %w", path, err)
-	}
-	if len(index.WeightMap) == 0 {
-		return nil, fmt.Errorf("%s lists no tensor under \"weight_map\"", path)
-	}
-	for name, file := range index.WeightMap {
-		if !filepath.IsLocal(file) {
-			return nil, fmt.Errorf("%s places tensor %q in %q, which is outside the model's folder", path, name, file)
-		}
-	}
-	return index.WeightMap, nil
+	return shards.Parse(path, text)
 }
 
 func (c *Checkpoint) mapFile(path string) (map[string]Tensor, error) {

@@ -1,11 +1,9 @@
 package hub
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/sha1"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"hash"
@@ -15,6 +13,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+
+	"github.com/shunt/shunt/weights/internal/shards"
 )
 
 const (
@@ -157,15 +157,9 @@ func weightFiles(dir string, single bool) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	var index struct {
-		WeightMap map[string]string `json:"weight_map"`
+	files, err := shards.Parse(indexName, text)
+	if err != nil {
+		return nil, err
 	}
-	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &index); err != nil {
-		return nil, fmt.Errorf("%s is not a valid index: %w", indexName, err)
-	}
-	shards := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
-	if len(shards) == 0 {
-		return nil, fmt.Errorf("%s lists no tensor under \"weight_map\"", indexName)
-	}
-	return append(shards, indexName), nil
+	return append(slices.Compact(slices.Sorted(maps.Values(files))), indexName), nil
 }
