@@ -15,7 +15,7 @@ const (
 	unitCols  = kernel.MaxLanes      // columns in a unit of work
 	spanCols  = 256                  // columns summed before they are stored
 
-	shallow = 2048                // is a depth at which two blocks fit in the second-level cache of a core with a matrix unit
+	shallow = 2048                // up to this depth, a matrix unit's second-level cache holds twice blockRows
 	fewRows = 2 * kernel.TileRows // are bound by memory, which vectors read faster than a matrix unit does
 )
 

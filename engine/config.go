@@ -54,7 +54,8 @@ type Config struct {
 	// CPUExperts, unless 0, is how many experts of each layer the second of two back ends holds, or AutoExperts. That is
 	// the host of the first, and gets nothing else. The first is closed first.
 	CPUExperts int
-	hostSlots  int // takes its place once the number is known
+	hostSlots  int        // takes its place once the number is known
+	loanCosts  *ops.Costs // stand for the measured ones, in tests
 
 	// MaxModelLen bounds a prompt and its output together. The default is the model's context, or as much
 	// of it as memory holds.

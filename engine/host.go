@@ -67,10 +67,8 @@ func planWithHost(c *Config, m *models.Model, sites []site) (*layout, error) {
 		c.Log.Info("the model fits, so the CPU gets no experts")
 		return l, nil
 	}
-	var near, far ops.Arena
-	newRank(&near, l, l.planLink(&near, 0, nil))
-	newRank(&far, l, l.planLink(&far, ep.HostRank, nil))
-	needed := near.Shared + far.Shared + far.Size
+	devices := l.devices(sites)
+	needed := devices[len(devices)-1].fixed
 	if needed > host.FreeMemory {
 		return nil, fmt.Errorf("%w on %s and its host: %d of each layer's %d experts need %s there, but %s of its %s is free.\n"+
 			"Try --quantization, a higher --gpu-memory-utilization, or a host with more memory",
@@ -171,7 +169,7 @@ func prepareWithHost(ctx context.Context, c *Config, gpu, host *rank, checkpoint
 	}
 	var err error
 	if gpu.layout.borrows() {
-		err = gpu.borrowFrom(host, c.Log)
+		err = gpu.borrowFrom(host, c)
 	}
 	if err == nil {
 		err = gpu.prepare(ctx, c.Model, checkpoint)
@@ -182,15 +180,15 @@ func prepareWithHost(ctx context.Context, c *Config, gpu, host *rank, checkpoint
 	return nil
 }
 
-func (r *rank) borrowFrom(host *rank, log *slog.Logger) error {
+func (r *rank) borrowFrom(host *rank, c *Config) error {
 	if err := r.shard.BorrowFrom(r.backend, host.shard); err != nil {
-		log.Warn("the GPU cannot read the CPU's experts, so long prompts will be slow", "error", err)
+		c.Log.Warn("the GPU cannot read the CPU's experts, so long prompts will be slow", "error", err)
 		return nil
 	}
 	costs, err := r.shard.MeasureLoans(r.backend, host.backend)
 	if err == nil {
-		r.exchange.Borrow(costs)
-		log.Info("the GPU borrows the CPU's experts where that is faster", "copy", costs.Copy, "on_cpu", costs.Read, "each_row", costs.Row)
+		r.exchange.Borrow(*cmp.Or(c.loanCosts, &costs))
+		c.Log.Info("the GPU borrows the CPU's experts where that is faster", "copy", costs.Copy, "on_cpu", costs.Read, "each_row", costs.Row)
 	}
 	return err
 }

@@ -66,3 +66,23 @@ func TestAutoFillsTheGPU(t *testing.T) {
 		}
 	}
 }
+
+func TestPlanPutsEachPartOnItsDevice(t *testing.T) {
+	c := Config{Model: "../scripts/shapes/qwen3-30b-a3b", CPUExperts: 100, MemoryUtilization: 0.92, Timeout: 1, Log: slog.New(slog.DiscardHandler)}
+	p, err := planSites(&c, []site{
+		{offer: offer{Info: ops.Info{Device: "cuda:0", TotalMemory: 24 << 30, FreeMemory: 24 << 30}}},
+		{offer: offer{Info: ops.Info{Device: "cpu", Host: true, FreeMemory: 128 << 30}}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	const experts, embedding = 100 * 48 * 3 * 2048 * 768 * 2, 151936 * 2048 * 2
+	if host := p.Devices[1]; host.Weights != experts+embedding || host.Windows < 2*int64(p.Exchange.WindowSize()) {
+		t.Errorf("the host has %+v", host)
+	}
+	for _, d := range p.Devices {
+		if rest := d.Fixed - d.Weights - d.Windows; rest < 0 || rest > 3<<28 {
+			t.Errorf("%+v leaves %d bytes for buffers", d, rest)
+		}
+	}
+}

@@ -26,6 +26,26 @@ func withHost(open backendtest.Open) backendtest.Open {
 	}
 }
 
+var borrowHalf = ops.Costs{Copy: 1, Read: 1}
+
+// The GPU keeps one expert. The tokens of the first prompt choose alike, so one loan has more rows than that expert can.
+func TestLoansRelieveTheHost(t *testing.T) {
+	requests := []engine.Request{{Prompt: slices.Repeat([]int32{10}, 256), MaxTokens: 2, Logprobs: true}, traffic()[1]}
+	want := generate(t, start(t, backendtest.CPU, 1, engine.Config{}), requests...)
+	var served []int64
+	for _, costs := range []ops.Costs{{}, borrowHalf, {Copy: 1, Read: time.Second}} {
+		e := start(t, backendtest.CPU, 2, engine.WithLoanCosts(engine.Config{CPUExperts: 10}, costs))
+		if got := generate(t, e, requests...); !reflect.DeepEqual(got, want) {
+			t.Errorf("%+v give %v, want %v", costs, got, want)
+		}
+		s := awaitStatus(t, e, func(s engine.Status) bool { return s.Running == 0 && s.Ranks[0].Tokens > 256 })
+		served = append(served, s.Ranks[1].ExpertTokens)
+	}
+	if served[0] <= served[1] || served[1] == 0 || served[2] != 0 {
+		t.Errorf("with none, half and all of its experts borrowed, the host computed %v choices", served)
+	}
+}
+
 // Two CPU back ends round alike, so every way to the host's experts must give the bits of one rank.
 func TestHostGivesTheSameBitsWhileExpertsMove(t *testing.T) {
 	for name, c := range map[string]engine.Config{
@@ -36,7 +56,7 @@ func TestHostGivesTheSameBitsWhileExpertsMove(t *testing.T) {
 			alone := start(t, backendtest.CPU, 1, engine.Config{Model: c.Model, Precision: c.Precision})
 			want := generate(t, alone, within(traffic(), alone.Limits())[:6]...)
 			c.RebalanceEvery = 1
-			e := start(t, backendtest.CPU, 2, c)
+			e := start(t, backendtest.CPU, 2, engine.WithLoanCosts(c, borrowHalf))
 			sameBitsWhileMoving(t, e, want)
 			s := awaitStatus(t, e, func(s engine.Status) bool { return s.Running == 0 })
 			gpu, host, limits := s.Ranks[0], s.Ranks[1], e.Limits()
@@ -54,7 +74,7 @@ func TestHostAgreesWithOneRank(t *testing.T) {
 		config := engine.Config{Model: granite, MaxNumSeqs: 1}
 		alone := start(t, backendtest.CPU, 1, config)
 		config.CPUExperts, config.RebalanceEvery = 4, 1
-		e := start(t, withHost(open), 2, config)
+		e := start(t, withHost(open), 2, engine.WithLoanCosts(config, borrowHalf))
 		skew(t, e, 1)
 		var sum, count float64
 		for _, r := range within(traffic(), e.Limits())[:6] {
@@ -72,7 +92,7 @@ func TestHostAgreesWithOneRank(t *testing.T) {
 }
 
 func TestHotExpertsLeaveTheHost(t *testing.T) {
-	e := start(t, backendtest.CPU, 2, engine.Config{CPUExperts: 7, RebalanceEvery: 1, MaxNumBatchedTokens: 32})
+	e := start(t, backendtest.CPU, 2, engine.WithLoanCosts(engine.Config{CPUExperts: 7, RebalanceEvery: 1, MaxNumBatchedTokens: 32}, ops.Costs{}))
 	var served []int64
 	for round := range 3 {
 		generate(t, e, engine.Request{Prompt: slices.Repeat([]int32{10}, 400), CacheSalt: fmt.Sprint(round)})

@@ -29,7 +29,7 @@ type device struct {
 
 func (l *layout) devices(sites []site) []*device {
 	var devices []*device
-	byName, wire := map[string]*device{}, 0
+	byName, wire, shared := map[string]*device{}, 0, int64(0)
 	for rank, s := range sites {
 		if s.host != "" {
 			s.Device += " of " + s.host
@@ -48,6 +48,9 @@ func (l *layout) devices(sites []site) []*device {
 		}
 		d.ranks = append(d.ranks, rank)
 		d.fixed += plan.Size
+		if shared += plan.Shared; l.hosted() && rank == ep.HostRank {
+			d.fixed += shared
+		}
 	}
 	for _, d := range devices {
 		d.fixed += int64(len(d.ranks) * wire) // symmetric memory has one size on all ranks

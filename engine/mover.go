@@ -74,8 +74,8 @@ func (m *mover) load(mv *move, slots []int) error {
 	return nil
 }
 
-// commit may overwrite slots, since the passes that used the old table are before it in the back end's queue, and peers
-// never read a rank's weights.
+// commit may overwrite slots, since the passes that used the old table are before it in the back end's queue. Only a
+// host's GPU reads another rank's weights, and the host's pass ends with a combine that the GPU signals after its copies.
 func (m *mover) commit() error {
 	mv := m.pending
 	for _, slot := range changedSlots(m.placed[mv.layer], mv.placement, m.rank) {

@@ -99,10 +99,14 @@ func (l *layout) weightBytes(rank int) int64 {
 	m := l.part(rank)
 	size := m.Bytes()
 	experts := func(n int) int64 { return size.Expert * int64(n*m.SparseLayers) }
-	if l.hosted() && rank == ep.HostRank {
-		return experts(l.slots(rank))
+	switch used := size.Shared + size.Head; {
+	case !l.hosted():
+		return size.Total - experts(m.Experts-l.slots(rank))
+	case rank == ep.HostRank: // which has the embedding too, unless that is the head
+		return size.Total - used - experts(l.slots(0))
+	default:
+		return used + experts(l.slots(0))
 	}
-	return size.Total - experts(m.Experts-l.slots(rank))
 }
 
 func (l *layout) windowBytes(rank int, domains []int) int64 {
@@ -111,5 +115,8 @@ func (l *layout) windowBytes(rank int, domains []int) int64 {
 	}
 	var plan ops.Arena
 	wire := ep.NewExchange(&plan, l.planLink(&plan, rank, domains)).WireSize()
+	if l.hosted() && rank == ep.HostRank {
+		plan.Size += 2 * plan.Shared // the GPU's window too
+	}
 	return plan.Size + int64(wire)
 }

@@ -84,7 +84,8 @@ func newChannel(a *ops.Arena, link Link, index int, buffers []buffer) *channel {
 	b.laySources()
 	b.layBack()
 	b.layHomeward()
-	if b.layLoans(); link.hasHost() && index == throughputBuffer {
+	b.layLoans()
+	if link.hasHost() && index == throughputBuffer {
 		b.keepOutputs()
 	}
 	return b.channel

@@ -30,12 +30,14 @@ func (h *Handle) share(t ops.Tensor) ops.Tensor {
 }
 
 // SendDispatch writes the tokens to their first stops, and signals.
-func (h *Handle) SendDispatch() []ops.Op {
+func (h *Handle) SendDispatch() []ops.Op { return h.sendBy(h.outwardPlaces) }
+
+func (h *Handle) sendBy(places ops.Tensor) []ops.Op {
 	t := h.tokens
 	return h.finish(h.outward, ops.Scatter{
 		Rows: ops.Count{Live: t.Rows.Live, Max: h.rows}, Skip: h.first, Rank: h.x.link.Rank,
 		In:     t.inbox().Map(h.share),
-		Places: h.outwardPlaces, To: h.targets, PowerOfTwo: h.x.link.Config.Precision == FP8PowerOfTwo,
+		Places: places, To: h.targets, PowerOfTwo: h.x.link.Config.Precision == FP8PowerOfTwo,
 		Sent: h.sent, Firsts: h.firsts, Factors: h.factors, Load: h.x.Load, Tally: h.outwardTally, Multiprocessors: h.budget,
 	})
 }
@@ -60,7 +62,7 @@ func (h *Handle) ReceiveDispatch() (list []ops.Op) {
 
 // Received is the work of a rank's experts, in the form that ops.Experts takes.
 type Received struct {
-	Counts  ops.Tensor // I32 [ranks]: the tokens of each origin
+	Counts  ops.Tensor // I32 [origins]: the tokens of each rank, but for a host
 	MaxRows int        // no count is larger
 	// Inbox has a first axis for the origins. Its IDs are this rank's slots, and a row is valid if one of them is.
 	ops.Inbox

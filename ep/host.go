@@ -2,6 +2,7 @@ package ep
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/shunt/shunt/ops"
@@ -25,8 +26,8 @@ func (c Config) checkHost() error {
 	switch {
 	case c.Host.Present && (c.Placement.Ranks() != 2 || len(c.Domains) > 1 || c.Fetch || !c.Exact):
 		return errors.New("a host is the second of two ranks in one domain, fetches no rows, and needs exact combines")
-	case c.Host.SpareSlots < 0 || c.Host.SpareSlots > 0 && !c.Host.Present:
-		return errors.New("spare slots are for a host's experts, and their number must not be negative")
+	case c.Host.SpareSlots != 0 && (!c.Host.Present || c.Host.SpareSlots < 0 || c.Host.SpareSlots > len(c.Placement.held[HostRank])):
+		return fmt.Errorf("%d spare slots need a host with as many slots or more", c.Host.SpareSlots)
 	}
 	return nil
 }
@@ -94,24 +95,22 @@ func (x *Exchange) Borrow(costs ops.Costs) {
 	}
 }
 
-// borrow returns the operation that picks the experts of some loans, and has the handle dispatch accordingly.
-func (h *Handle) borrow() (pick []ops.Op, loans []Received) {
+// sendBorrowing is SendDispatch for a rank that may borrow. It returns the work of the loans too.
+func (h *Handle) sendBorrowing() (list []ops.Op, loans []Received) {
 	b := h.x.borrower
 	if b == nil || b.costs == (ops.Costs{}) || h.rows < h.tokens.Rows.Max {
-		return nil, nil
+		return h.SendDispatch(), nil
 	}
 	op := ops.Borrow{
 		Rows: h.tokens.Rows, IDs: h.tokens.IDs, Places: h.outwardPlaces,
 		Costs: b.costs, Picks: b.picks.Slice(0, h.x.link.loans(h.rows)), Out: b.places,
 	}
-	diverted := *h.channel
-	diverted.outwardPlaces, h.channel = op.Out, &diverted
 	for i := range op.Picks.Dim(0) {
 		r := inPlace(ops.Count{Live: entry(h.dispatched.counts, 0), Max: h.rows}, h.targets[ops.ToFirstLoan+i], h.returns[0])
 		r.Borrowed = op.Picks.At(i)
 		loans = append(loans, r)
 	}
-	return []ops.Op{op}, loans
+	return append([]ops.Op{op}, h.sendBy(op.Out)...), loans
 }
 
 // withoutHost leaves out the origin that sends nothing.

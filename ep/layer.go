@@ -37,8 +37,8 @@ func (x *Exchange) Apply(t Tokens, experts func(Received) []ops.Op, s Sum, meanw
 		return nil, err
 	}
 	for _, h := range rounds {
-		pick, loans := h.borrow()
-		list = slices.Concat(list, pick, h.SendDispatch(), meanwhile, h.ReceiveDispatch(), experts(h.Received()))
+		send, loans := h.sendBorrowing()
+		list = slices.Concat(list, send, meanwhile, h.ReceiveDispatch(), experts(h.Received()))
 		for _, loan := range loans {
 			list = append(list, experts(loan)...)
 		}

@@ -25,7 +25,6 @@ type stop struct {
 	peer int
 	sums bool // as in channel
 	last bool // the peer does not forward them
-	loan bool // they stay here, and the peer's experts come
 }
 
 // NewLayers allocates the tables of some layers, whose ranks have as many slots as in the exchange's own placement. No
@@ -43,7 +42,7 @@ func (x *Exchange) NewLayers(a *ops.Arena, placements []Placement, copies int) *
 		for _, peer := range t.targets(rank) {
 			l.stops = append(l.stops, stop{peer: peer, sums: ch.sums, last: t[peer] == t[rank]})
 		}
-		l.stops = append(l.stops, slices.Repeat([]stop{{peer: HostRank, last: true, loan: true}}, x.link.loans(ch.capacity))...)
+		l.stops = append(l.stops, slices.Repeat([]stop{{peer: rank, last: true}}, x.link.loans(ch.capacity))...)
 		bounds[i][1] = len(l.stops)
 		for _, peer := range t[rank].ranks() {
 			l.stops = append(l.stops, stop{peer: peer, sums: ch.sums, last: true})
@@ -112,7 +111,7 @@ func (l *Layers) Include(t *Team) {
 // Traffic is what the tokens that one rank has sent or forwarded have asked of each rank, and how long it has waited.
 // The lists of all ranks add up to the group's.
 type Traffic struct {
-	Choices []int64 // that each rank's experts computed, at home or on loan
+	Choices []int64 // that each rank's experts computed; borrowed ones count as the GPU's
 	Bytes   []int64 // of tokens and of outputs, that each rank sent to another
 	Waited  time.Duration
 }
@@ -130,7 +129,7 @@ func (l *Layers) Traffic(tally []uint64) Traffic {
 		if s.sums {
 			outputs = tokens
 		}
-		if s.peer != rank && !s.loan {
+		if s.peer != rank {
 			t.Bytes[rank] += tokens * int64(tokenBytes)
 			t.Bytes[s.peer] += outputs * outputBytes
 		}
