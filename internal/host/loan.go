@@ -10,18 +10,19 @@ import (
 
 func borrow(op ops.Borrow) {
 	places, out := ops.Elems[ops.Place](op.Places.Host), ops.Elems[ops.Place](op.Out.Host)
-	rows := make([]time.Duration, len(out))
+	rows := make([]int, len(out))
 	for _, id := range ops.Elems[int32](op.IDs.Slice(0, Live(op.Rows)).Host) {
 		if id >= 0 && int(id) < len(rows) {
 			rows[id]++
 		}
 	}
+	onHost := func(id int) time.Duration { return op.Costs.Read + time.Duration(rows[id])*op.Costs.Row }
 	var line []int
 	var hostTime time.Duration
 	for id := range out {
 		out[id] = places[id*op.Places.Dim(1)]
 		if out[id].Copies = 1; out[id].To == ops.ToHost && rows[id] > 0 {
-			line, hostTime = append(line, id), hostTime+op.Costs.Read+rows[id]*op.Costs.Row
+			line, hostTime = append(line, id), hostTime+onHost(id)
 		}
 	}
 	slices.SortStableFunc(line, func(a, b int) int { return cmp.Compare(rows[b], rows[a]) })
@@ -31,7 +32,7 @@ func borrow(op ops.Borrow) {
 		if picks[i] = ops.NoExpert; i < len(line) && time.Duration(i+1)*op.Costs.Copy < hostTime {
 			place := &out[line[i]]
 			picks[i], place.To, place.ID = place.ID, int32(ops.ToFirstLoan+i/slots), int32(i%slots)
-			hostTime -= op.Costs.Read + rows[line[i]]*op.Costs.Row
+			hostTime -= onHost(line[i])
 		}
 	}
 }
