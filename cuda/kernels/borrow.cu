@@ -12,7 +12,8 @@ struct Costs {
 
 KERNEL void __launch_bounds__(1024, 1)
     borrow(const int* live, const int* ids, const Place* places, Costs costs, int* picks, Place* out) {
-  __shared__ int rows[kIds];  // stays below 1 for an expert that is not the host's
+  // It stays below 1 for an expert that is not the host's. The compiler reads four at a time, even past the last.
+  __shared__ int rows[4 * ceilDiv(kIds, 4)];
   const int choices = *live * kTopK;
   for (int id = threadIdx.x; id < kIds; id += blockDim.x) rows[id] = places[id * kCopies].to == kToHost ? 0 : -choices;
   __syncthreads();
