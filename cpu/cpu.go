@@ -29,18 +29,21 @@ type Options struct {
 // Backend is an ops.Backend. Its programs have finished when Run returns.
 type Backend struct {
 	host.Device
-	kernels *kernel.Set
-	pool    *pool
+	kernels    *kernel.Set
+	pool       *pool
+	smallPaged smallPaged
 
 	// One operation runs at a time, so all programs share these lists, which grow to what runs have needed.
-	product  product
-	groups   []int
-	choices  []int
-	mappings []mapping
+	product product
+	groups  []int
+	choices []int
 	scanLists
 }
 
-var _ ops.Backend = (*Backend)(nil)
+var _ interface {
+	ops.Backend
+	ops.Filler
+} = (*Backend)(nil)
 
 // New starts a back end's workers. Close ends them.
 func New(o Options) *Backend { return newBackend(o, kernel.Supported()[0]) }
@@ -117,7 +120,7 @@ func (b *Backend) bind(op ops.Op) (func(), error) {
 // Close implements ops.Backend.
 func (b *Backend) Close() error {
 	b.pool.close()
-	b.mappings = nil
+	b.smallPaged.allocations = nil
 	return b.Device.Close()
 }
 

@@ -31,7 +31,7 @@ func (b *Backend) random(op ops.Random) func() {
 		}
 	})
 	return func() {
-		b.willFill(op.Out.Host)
+		b.smallPaged.enlarge(op.Out.Host)
 		b.pool.share(j, ceilDiv(n, piece))
 	}
 }

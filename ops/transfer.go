@@ -17,13 +17,13 @@ func Download[T any](b Backend, t Tensor) ([]T, error) {
 	return Elems[T](data), b.Read(data, t)()
 }
 
-// Filler is a Backend whose tensors are not in host memory. Fill queues the filling of one from a reader, as Write would.
+// Filler is a Backend with its own way to load weights. Fill queues the filling of a tensor from a reader, as Write would.
 // Many goroutines may call it at once.
 type Filler interface {
 	Fill(dst Tensor, src io.ReaderAt) error
 }
 
-// Fill fills a tensor from a reader. Many goroutines may call it at once.
+// Fill fills a tensor from a reader. Many goroutines may call it at once. A tensor in host memory needs no back end.
 func Fill(b Backend, dst Tensor, src io.ReaderAt) error {
 	if filler, ok := b.(Filler); ok {
 		return filler.Fill(dst, src)
