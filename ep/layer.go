@@ -70,7 +70,7 @@ func (l alone) MostReceived() int { return l.outputs.Dim(0) }
 
 func (l alone) Apply(t Tokens, experts func(Received) []ops.Op, s Sum, meanwhile ...ops.Op) ([]ops.Op, error) {
 	list := experts(inPlace(t.Rows, t.inbox(), l.outputs))
-	sum := sumInPlace(t, l.outputs, s)
+	sum := ops.Combine{Rows: t.Rows, In: l.outputs, IDs: t.IDs, Weights: t.Weights, Scale: s.Scale, Out: s.Out, Addend: s.Addend}
 	return slices.Concat(list, meanwhile, []ops.Op{sum}), nil
 }
 
@@ -78,9 +78,4 @@ func (l alone) Apply(t Tokens, experts func(Received) []ops.Op, s Sum, meanwhile
 func inPlace(rows ops.Count, tokens ops.Inbox, outputs ops.Tensor) Received {
 	inbox := tokens.Map(func(m ops.Tensor) ops.Tensor { return m.View(0, m.DType, 1, m.Dim(0), m.Dim(1)) })
 	return Received{Counts: rows.Live, MaxRows: rows.Max, Inbox: inbox, Out: []ops.Tensor{outputs}}
-}
-
-// sumInPlace adds up the outputs of tokens that have not travelled.
-func sumInPlace(t Tokens, outputs ops.Tensor, s Sum) ops.Combine {
-	return ops.Combine{Rows: t.Rows, In: outputs, IDs: t.IDs, Weights: t.Weights, Scale: s.Scale, Out: s.Out, Addend: s.Addend}
 }
