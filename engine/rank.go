@@ -22,6 +22,7 @@ type rank struct {
 	isHost   bool // of rank 0
 	shard    *models.Shard
 	exchange *ep.Exchange // nil unless the ranks exchange
+	fault    <-chan error // its link's
 	mover    *mover       // nil unless experts may move
 	meter    meter
 
@@ -59,7 +60,7 @@ func newRank(a *ops.Arena, l *layout, link ep.Link) *rank {
 	}
 	m := l.part(link.Rank)
 	r := &rank{
-		layout: l, backend: a.Backend, member: link.Rank % l.teamSize(),
+		layout: l, backend: a.Backend, member: link.Rank % l.teamSize(), fault: link.Fault,
 		forwardBlock: a.New(ops.I32, forwardInputSize(l)), sampleBlock: a.New(ops.I32, sampleInputSize(l)),
 		seats: newSeats(a, l.seats+l.drafts, m.Vocab), output: a.New(ops.U8, outputHeader+l.logitRows()*ops.DrawnSize),
 		tables: make([][]int32, l.seats),

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/models"
@@ -40,7 +41,9 @@ func Work(ctx context.Context, c WorkConfig) error {
 	}
 	r, err := c.join(ctx)
 	if err == nil {
+		stop := relay(r.fault, report)
 		err = c.serve(r, report)
+		stop()
 	}
 	if errors.Is(err, io.EOF) {
 		return nil
@@ -48,6 +51,25 @@ func Work(ctx context.Context, c WorkConfig) error {
 		report(err)
 	}
 	return err
+}
+
+// relayPatience is how long a step may take to fail, once its transport has found a fault.
+const relayPatience = 300 * time.Millisecond
+
+// relay reports a transport's fault, in case a stuck kernel keeps the step from doing so. The step goes first, since
+// its error names the phase and the peer.
+func relay(fault <-chan error, report func(error)) (stop func()) {
+	stopped := make(chan struct{})
+	var done sync.WaitGroup
+	done.Go(func() {
+		select {
+		case err := <-fault:
+			time.Sleep(relayPatience)
+			report(err)
+		case <-stopped:
+		}
+	})
+	return func() { close(stopped); done.Wait() }
 }
 
 // join offers this rank to the leader, and prepares it as the leader says.

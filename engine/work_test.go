@@ -157,6 +157,18 @@ func (c closing) Close() error {
 	return c.Transport.Close()
 }
 
+// watched is a transport whose link has a Fault.
+type watched struct {
+	ep.Transport
+	fault chan error
+}
+
+func (w watched) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
+	link, err := w.Transport.Connect(ctx, c)
+	link.Fault = w.fault
+	return link, err
+}
+
 func (m *meddler) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
 	link, err := m.Transport.Connect(ctx, c)
 	m.wire, link.Wire = link.Wire, m
@@ -209,6 +221,29 @@ func TestWorkerFailureIsNamed(t *testing.T) {
 			!echo && !strings.Contains(err.Error(), cause.Error()) {
 			t.Errorf("%v ended the request with %v", cause, err)
 		}
+	}
+}
+
+func TestFaultIsReportedWhileAKernelIsStuck(t *testing.T) {
+	var armed atomic.Bool
+	fault := make(chan error, 1)
+	all, _ := workers(t, 2, func(ctx context.Context, b ops.Backend, g ep.Group) (ep.Transport, error) {
+		transport, err := meddling(func(ops.Backend, ep.Mail) {
+			if armed.Swap(false) {
+				fault <- errInjected
+				<-ctx.Done() // the step cannot fail before the leader has ended its worker
+			}
+		})(ctx, b, g)
+		if g.Rank == 1 {
+			transport = watched{transport, fault}
+		}
+		return transport, err
+	})
+	e := start(t, nil, 0, engine.Config{Cluster: all, Timeout: 20 * time.Second})
+	armed.Store(true)
+	_, err := join(submit(t.Context(), t, e, long))
+	if text := fmt.Sprint(err); !strings.Contains(text, "rank 1 on there") || !strings.Contains(text, errInjected.Error()) {
+		t.Errorf("the request ended with %v", err)
 	}
 }
 

@@ -17,6 +17,9 @@ type Link struct {
 	Windows []ops.Tensor
 	// Wire reaches the windows that are absent.
 	Wire Wire
+	// Fault, unless nil, gets the fault of the network for which the transport has aborted the back end. A kernel that is stuck
+	// inside a library can take seconds to report it.
+	Fault <-chan error
 }
 
 // Wire carries bytes to windows that cannot be mapped. What is meant for them is first written to memory of the sender's.

@@ -154,6 +154,7 @@ part_served() {
 
 part_recovery() {
 	for transport in nccl nvshmem; do scripts/kill_worker.sh "$bin/shunt" $transport; done
+	for queue in 256 2; do scripts/fail_completion.sh "$bin/shunt" $queue; done
 }
 
 shift 2

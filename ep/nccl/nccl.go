@@ -20,7 +20,7 @@ import (
 var defaults = map[string]string{
 	"NCCL_GRAPH_REGISTER":      "0", // registering slabs would have a capture wait for peers
 	"NCCL_NUM_RMA_CTX":         "0", // the host's one-sided calls are not used, and would start a thread that spins
-	"NCCL_GIN_ERROR_QUERY_SEC": "1", // how often NCCL may ask the NIC for a failed completion
+	"NCCL_GIN_ERROR_QUERY_SEC": "0", // or NCCL would ask the NIC for a failed completion only every 10 s
 }
 
 type transport struct {
@@ -120,7 +120,7 @@ func (t *transport) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
 	if t.captured {
 		release = t.world.abort
 	}
-	t.stopWatching = wire.Watch(t.Backend, k.pulse, c.Timeout, t.poll, release)
+	k.Fault, t.stopWatching = wire.Watch(t.Backend, k.pulse, c.Timeout, t.poll, release)
 	t.Announcer().InfoContext(ctx, "NCCL is connected", "version", t.library.Version, "domains", t.domains, "between", k.between)
 	return k.Link, nil
 }

@@ -137,7 +137,8 @@ func (t *transport) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
 	between := "nothing"
 	if t.module != nil {
 		puts.Module = t.module
-		link.Wire, between, t.stopWatching = puts, "puts and signals", wire.Watch(t.Backend, puts.Pulse, c.Timeout, nil, nil)
+		link.Wire, between = puts, "puts and signals"
+		link.Fault, t.stopWatching = wire.Watch(t.Backend, puts.Pulse, c.Timeout, nil, nil)
 	}
 	t.Announcer().InfoContext(ctx, "NVSHMEM is connected", "version", t.library.Version, "hosts", t.hosts, "between", between)
 	return link, nil

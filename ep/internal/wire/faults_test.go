@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/gob"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -24,6 +25,7 @@ import (
 type pair struct {
 	step  func() error // one more exchange
 	close func() error
+	fault <-chan error
 }
 
 func newPair(t *testing.T, p path, g ep.Group, timeout time.Duration) pair {
@@ -57,7 +59,7 @@ func newPair(t *testing.T, p path, g ep.Group, timeout time.Duration) pair {
 	must(g.Meet(t.Context(), err))
 	step := func() error { return cmp.Or(program.Run(), b.Read(nil, sum.Out)()) }
 	must(g.Meet(t.Context(), step()))
-	return pair{step, func() error { return errors.Join(transport.Close(), b.Close()) }}
+	return pair{step, func() error { return errors.Join(transport.Close(), b.Close()) }, link.Fault}
 }
 
 // blames returns the error of the next step, which must name rank 1.
@@ -122,9 +124,18 @@ func TestFailedCompletion(t *testing.T) {
 			ranktest.Run(t, gin.options(t, 2), func(t *testing.T, g ep.Group) {
 				p := newPair(t, gin, g, time.Minute)
 				if g.Rank == 0 {
-					t.Setenv("LOOPBACK_FAIL", "1")
+					t.Setenv("LOOPBACK_FAIL", t.TempDir())
+					start, told := time.Now(), make(chan string, 1)
+					go func() {
+						fault := <-p.fault
+						told <- fmt.Sprintf("%v, after %v", fault, time.Since(start))
+					}()
 					if err := p.blames(t); errors.Is(err, ops.ErrTimeout) || err == nil || !strings.Contains(err.Error(), "NCCL's asynchronous error") {
 						t.Errorf("got %v, and should get NCCL's error", err)
+					} else if fault := <-told; !strings.Contains(fault, "NCCL's asynchronous error") {
+						t.Errorf("the link's fault is %s", fault)
+					} else {
+						t.Log("the link's fault:", fault)
 					}
 				}
 				if err := g.Meet(t.Context(), nil); err != nil {

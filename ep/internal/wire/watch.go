@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -35,18 +36,22 @@ const (
 
 // Watch aborts the back end when poll gives an error, when a NIC reports one during a long wait, or when a library's
 // kernel waits past the timeout. Then it calls release, which must end such a kernel. Both functions may be nil.
-func Watch(b *cuda.Backend, pulse *Pulse, timeout time.Duration, poll func() error, release func()) (stop func()) {
-	w := watch{timeout: timeout}
-	return rdma.Watchdog{
+// The channel is the link's Fault.
+func Watch(b *cuda.Backend, pulse *Pulse, timeout time.Duration, poll func() error, release func()) (_ <-chan error, stop func()) {
+	w, fault := watch{timeout: timeout}, make(chan error, 1)
+	return fault, rdma.Watchdog{
 		Interval: watchInterval,
 		Stalled:  w.stalled,
 		Poll: func() error {
-			if err := w.observe(time.Now(), pulse.beats.Load(), b.Failed()); err != nil || poll == nil {
+			if err := w.observe(time.Now(), pulse.beats.Load(), b.Failed()); err != nil || poll == nil || w.flowing() {
 				return err
 			}
 			return poll()
 		},
 		Abort: func(cause error) {
+			if !errors.Is(cause, ops.ErrTimeout) { // only the wait knows who was late
+				fault <- cause
+			}
 			// In this order: a kernel that finds no abort trusts what the library has delivered.
 			if b.Abort(cause); release != nil {
 				release()
@@ -74,6 +79,10 @@ func (w *watch) observe(now time.Time, beats uint32, failed bool) error {
 	}
 	return nil
 }
+
+// flowing is whether mail has moved since the last look. A fault would have stopped it, which spares the question:
+// under GIN, NCCL takes 250 µs for each queue pair.
+func (w *watch) flowing() bool { return w.still == 0 }
 
 // stalled is false once no wait can have lasted so long: the rank is idle.
 func (w *watch) stalled() bool { return w.beats > 0 && longWait < w.still && w.still <= w.timeout }

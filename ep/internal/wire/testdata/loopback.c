@@ -1,7 +1,7 @@
 // A plugin for NCCL 2.30.7 that stands in for an RDMA NIC, so that GIN's proxy mode runs between the processes of one
 // host. A put is copied to the host, written to a Unix socket, and copied to the device by a thread of the peer's.
 //
-// While LOOPBACK_FAIL is set in the environment, puts are dropped and their completions fail.
+// While the path in $LOOPBACK_FAIL exists, puts are dropped and their completions fail.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -210,7 +210,8 @@ static int putAndSignal(struct group* g, int queue, uint64_t from, struct region
                         struct region* target, uint32_t rank, uint64_t signalOffset, struct region* signal,
                         uint64_t value, uint32_t operation, bool strong, const int** request) {
   *request = &failed;
-  if (getenv("LOOPBACK_FAIL")) return kSuccess;
+  const char* sign = getenv("LOOPBACK_FAIL");
+  if (sign && !access(sign, F_OK)) return kSuccess;
   size_t sent = 0;
   do {
     struct message m = {size ? target->index : 0, to + sent, size - sent < kChunk ? size - sent : kChunk};
