@@ -4,7 +4,8 @@
 #   scripts/gpu.sh build DIR             builds the binaries; needs Go and no GPU
 #   scripts/gpu.sh run DIR [PART ...]    runs them; needs an 80 GB card, PyTorch and transformers, and no Go
 #
-# Without parts it runs all of them, in about half an hour. The part "start" writes 61 GB to $SCRATCH (/dev/shm).
+# Without parts it runs all of them: half an hour, and what "transports" takes to start a library 450 times.
+# The part "start" writes 61 GB to $SCRATCH (/dev/shm).
 # The part "structured" needs $TOKENIZER, the path of Qwen's tokenizer.json.
 # The parts "transports", "served" and "recovery" need NVSHMEM, nvcc, and NCCL 2.30.7 or newer.
 set -uo pipefail
@@ -34,7 +35,7 @@ url=http://127.0.0.1:$port
 
 shunt() { timeout 300 "$bin/shunt" "$@"; }
 bench() { echo "-- $*" && shunt bench model --load-format dummy "$@"; }
-run_tests() { (cd "$1" && "${@:3}" "$bin/${1##*/}.test" -test.timeout 20m -test.run "$2"); }
+run_tests() { (cd "$1" && "${@:3}" "$bin/${1##*/}.test" -test.timeout 1h -test.run "$2"); }
 
 part_tests() {
 	run_tests cuda 'Operations|Deterministic|Fill'

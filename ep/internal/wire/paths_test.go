@@ -110,7 +110,13 @@ type onPath struct {
 	size int
 }
 
-func (t onPath) Domains() []int { return ep.DomainsOf(t.domain, t.size) }
+func (t onPath) Domains() []int {
+	size := t.domain
+	for t.gin && (t.size%size != 0 || t.domain%size != 0) { // NCCL's teams are of one size, which divides every host's
+		size--
+	}
+	return ep.DomainsOf(size, t.size)
+}
 
 func (t onPath) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
 	link, err := t.Transport.Connect(ctx, c)
