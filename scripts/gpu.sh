@@ -35,7 +35,7 @@ url=http://127.0.0.1:$port
 
 shunt() { timeout 300 "$bin/shunt" "$@"; }
 bench() { echo "-- $*" && shunt bench model --load-format dummy "$@"; }
-run_tests() { (cd "$1" && "${@:3}" "$bin/${1##*/}.test" -test.timeout 1h -test.run "$2"); }
+run_tests() { (cd "$1" && "${@:3}" "$bin/${1##*/}.test" -test.timeout 20m -test.run "$2"); }
 
 part_tests() {
 	run_tests cuda 'Operations|Deterministic|Fill'
