@@ -68,19 +68,27 @@ func (t *transport) open(ctx context.Context) error {
 	if t.world, reaches, err = t.join(ctx, wire.Domain{Size: t.Ranks}); err != nil {
 		return err
 	}
-	if r := reaches[0]; r.Team > 0 && wire.Same("", reaches) == nil {
-		t.windows, t.domains, t.hasGIN = t.world, ep.DomainsOf(r.Team, t.Ranks), r.GIN
-		return nil
+	hosts, err := t.Hosts(ctx, os.Getenv("NCCL_HOSTID"))
+	if err != nil {
+		return err
 	}
-	return t.openHosts(ctx)
+	r := reaches[0]
+	if r.Team == 0 || wire.Same("", reaches) != nil {
+		return t.openHosts(ctx, hosts)
+	}
+	t.windows, t.domains, t.hasGIN = t.world, ep.DomainsOf(r.Team, t.Ranks), r.GIN
+	if r.Team < slices.Max(hosts) {
+		t.Announcer().WarnContext(ctx, "NCCL's domains are smaller than a node, so mail within it crosses the network; "+
+			"give every node the same number of ranks", "nodes", hosts, "domains", t.domains)
+	}
+	return nil
 }
 
 // openHosts looks for windows within each host, since without GIN a communicator that spans hosts has none.
-func (t *transport) openHosts(ctx context.Context) error {
+func (t *transport) openHosts(ctx context.Context, hosts []int) error {
 	t.domains = ep.DomainsOf(1, t.Ranks)
-	hosts, err := t.Hosts(ctx, os.Getenv("NCCL_HOSTID"))
-	if err != nil || !api.GetLsaDevicePointer.Found() || len(hosts) == 1 || len(hosts) == t.Ranks {
-		return err
+	if !api.GetLsaDevicePointer.Found() || len(hosts) == 1 || len(hosts) == t.Ranks {
+		return nil
 	}
 	local, reaches, err := t.join(ctx, t.DomainOf(hosts, t.Rank))
 	if err != nil {

@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/shunt/shunt/cuda"
@@ -98,8 +100,13 @@ func (p path) open(ctx context.Context, b ops.Backend, g ep.Group) (ep.Transport
 	if p.nvshmem {
 		open = nvshmem.Open
 	}
-	g.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	var log strings.Builder
+	g.Log = slog.New(slog.NewTextHandler(io.MultiWriter(os.Stderr, &log), &slog.HandlerOptions{Level: slog.LevelDebug}))
 	transport, err := open(ctx, b, g)
+	due := p.gin && g.Rank == 0 && g.Ranks%p.domain != 0
+	if warned := strings.Contains(log.String(), "smaller than a node"); err == nil && warned != due {
+		return nil, errors.Join(fmt.Errorf("warned of unequal nodes: %t, and should be %t", warned, due), transport.Close())
+	}
 	return onPath{transport, p, g.Ranks}, err
 }
 
