@@ -1,7 +1,10 @@
 """Packs a matrix in each quantised layout that shunt reads, with that layout's own tools.
 
 FP8 needs only transformers, and the others compressed-tensors, autoawq or auto-gptq. The last two do not import beside
-a current transformers, and need not: `pip install --no-deps` is enough for the modules that pack.
+a current transformers, and need not: only the modules that pack are loaded.
+
+    pip install compressed-tensors
+    BUILD_CUDA_EXT=0 pip install --no-deps autoawq auto-gptq
 """
 
 import importlib
