@@ -19,6 +19,7 @@ from judge.replies import Request, run_shunt, with_device
 # The longest are longer than a step, a window and a chunk of the delta rule.
 LENGTHS = [(700, 0), (130, 0), (33, 0), (2, 0), (1, 24), (20, 40), (90, 56), (120, 72), (600, 88)]
 FLAGS = ["--max-model-len", "1024", "--max-num-seqs", "8", "--max-num-batched-tokens", "256"]
+AT_ONCE = 3  # families. Each holds a float32 model, and a CUDA context for shunt
 
 
 def check_family(name: str, args: argparse.Namespace, flags: list[str], folder: Path, turn: threading.Lock) -> bool:
@@ -46,7 +47,7 @@ def check(args: argparse.Namespace, flags: list[str], scratch: Path) -> bool:
     if unknown := sorted(set(names) - set(real_widths.ALL_FAMILIES)):
         raise SystemExit(f"unknown family: {', '.join(unknown)}")
     flags = FLAGS + with_device(args, flags)
-    with ThreadPoolExecutor(len(names)) as pool:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
         checks = {name: pool.submit(check_family, name, args, flags, scratch / name, turn) for name in names}
     for name, check in checks.items():
         if error := check.exception():

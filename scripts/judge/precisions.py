@@ -7,7 +7,7 @@ import re
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -142,7 +142,7 @@ def check(args: argparse.Namespace, flags: list[str], _: Path) -> bool:
     config, tensors = AutoConfig.from_pretrained(args.folder), load_file(args.folder / "model.safetensors", DEVICE)
     work = Workload.draw(config.max_position_embeddings)
     flags, runs, holds = engine_flags(args, config, flags), [], []
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as pool:
         for scheme in schemes_of(config.model_type):
             stored, restored = scheme.quantise(tensors)
             folder = write_folder(Path(scratch) / scheme.name, config, scheme)
@@ -164,19 +164,15 @@ def check(args: argparse.Namespace, flags: list[str], _: Path) -> bool:
     return all(holds)
 
 
-def compile_kernels(args: argparse.Namespace, config: PreTrainedConfig, flags: list[str]) -> ExitStack:
-    """Starts shunt on random weights in each precision, which fills its kernel cache. Leaving the context waits."""
-    stack = ExitStack()
-    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    for scheme in schemes_of(config.model_type):
-        folder = write_folder(scratch / scheme.name, config, scheme)
-        command = ["nice", args.shunt, "batch", folder, "--load-format", "dummy", "-i", "-", "-o", "-"]
-        command += engine_flags(args, config, flags)
-        process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL))
-        assert process.stdin
-        with process.stdin:
-            process.stdin.write(Request([0], 1).line(0).encode())
-    return stack
+def compile_kernels(args: argparse.Namespace, config: PreTrainedConfig, flags: list[str]) -> None:
+    """Starts shunt on random weights in each precision, which fills its kernel cache."""
+    request = Request([0], 1).line(0).encode()
+    with tempfile.TemporaryDirectory() as scratch:
+        for scheme in schemes_of(config.model_type):
+            folder = write_folder(Path(scratch) / scheme.name, config, scheme)
+            command = ["nice", args.shunt, "batch", str(folder), "--load-format", "dummy", "-i", "-", "-o", "-"]
+            command += engine_flags(args, config, flags)
+            subprocess.run(command, input=request, stdout=subprocess.DEVNULL, check=False)
 
 
 def train(args: argparse.Namespace, flags: list[str], cache: Path) -> bool:
@@ -187,7 +183,9 @@ def train(args: argparse.Namespace, flags: list[str], cache: Path) -> bool:
     if args.drafts and args.attention != "recurrent":
         raise SystemExit("--drafts needs the attention recurrent, whose family has a draft layer")
     config = training.configure(args.attention, args.small, deep=args.drafts)
-    with compile_kernels(args, config, flags) if args.judge else nullcontext():
+    with ThreadPoolExecutor(1) as meanwhile:
+        if args.judge:
+            meanwhile.submit(compile_kernels, args, config, flags)
         model = training.new_model(config)
         draft = DraftLayer(model) if args.drafts else None
         perplexity = training.train(model, draft, args.seconds, args.folder)

@@ -82,6 +82,8 @@ SMALL: dict[str, Any] = {
 
 CORPUS_BYTES = 12 << 20
 BATCH = 4  # texts in a step, each as long as the context
+SHORT = 0.6  # of the time goes to more and shorter texts, in which attention sooner learns where to look
+SHORTER = 16  # times
 LEARNING_RATE = 1.5e-3
 WARM_UP = 0.1  # of the time
 BIAS_STEP = 2e-3
@@ -150,8 +152,8 @@ def train(model: PreTrainedModel, draft: DraftLayer | None, seconds: float, fold
     optimiser = torch.optim.AdamW(masters, betas=(0.9, 0.95), fused=True)
     auxiliary = {"output_router_logits": True} if hasattr(config, "router_aux_loss_coef") else {}
 
-    def step(rate: float) -> None:
-        tokens = draw(text, BATCH, context)
+    def step(rate: float, shorter: int) -> None:
+        tokens = draw(text, BATCH * shorter, context // shorter)
         with torch.enable_grad():
             loss = model(tokens, labels=tokens, use_cache=False, **auxiliary).loss
             gradients = torch.autograd.grad(loss + draft.loss(tokens) if draft else loss, weights)
@@ -162,10 +164,12 @@ def train(model: PreTrainedModel, draft: DraftLayer | None, seconds: float, fold
         optimiser.step()
         torch._foreach_copy_(weights, masters)
 
-    step(0)  # loads the kernels, before the clock starts
+    for shorter in 1, SHORTER:  # loads the kernels, before the clock starts
+        step(0, shorter)
     began, steps = time.monotonic(), 0
     while (done := (time.monotonic() - began) / seconds) < 1:
-        step(LEARNING_RATE * min(done / WARM_UP, 1, 3 * (1 - done)))  # up, level, and down for the last third
+        rate = LEARNING_RATE * min(done / WARM_UP, 1, 3 * (1 - done))  # up, level, and down for the last third
+        step(rate, SHORTER if done < SHORT else 1)
         steps += 1
 
     trained.eval()
@@ -176,5 +180,5 @@ def train(model: PreTrainedModel, draft: DraftLayer | None, seconds: float, fold
     batches = [draw(held_out, BATCH, context) for _ in range(4)]
     perplexity = float(torch.stack([model(t, labels=t, use_cache=False).loss for t in batches]).mean().exp())
     size = sum(weight.numel() for weight in weights) / 1e6
-    print(f"{folder.name}: {size:.0f}M weights, {steps} steps of {BATCH} x {context}, perplexity {perplexity:.2f}")
+    print(f"{folder.name}: {size:.0f}M weights, {steps} steps of {BATCH * context} tokens, perplexity {perplexity:.2f}")
     return perplexity
