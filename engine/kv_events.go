@@ -10,7 +10,7 @@ import (
 )
 
 // KVEvents says where an engine publishes which pages its cache holds, as vLLM's events over ZeroMQ. They carry the tokens of
-// all tenants' prompts and outputs. They are not encrypted, and a subscriber proves nothing.
+// all tenants' prompts and outputs, and their salts. They are not encrypted, and a subscriber proves nothing.
 type KVEvents struct {
 	// Address is HOST:PORT. The engine connects to it, or with Bind listens on it.
 	Address string

@@ -28,7 +28,7 @@ import (
 // manager keeps one kind of cache for all sequences of an attention group.
 type manager interface {
 	// match finds the longest prefix of some pages after which a sequence could go on.
-	match(keys []Key, d depth) hit
+	match(keys []Key, d Depth) hit
 	// canAdmit reports whether there is room for a sequence of so many tokens that begins with a hit, and for spare pages besides.
 	canAdmit(h hit, tokens, spare int) bool
 	// admit gives a hit's pages to a sequence that holds nothing.
@@ -140,9 +140,9 @@ func (p *Prefix) Early() bool {
 }
 
 // Match finds the longest cached prefix of the pages with the given keys, on the device and in host memory together.
-func (c *Cache) Match(keys []Key) Prefix { return c.match(keys, inHostMemory) }
+func (c *Cache) Match(keys []Key) Prefix { return c.match(keys, InHostMemory) }
 
-func (c *Cache) match(keys []Key, d depth) Prefix {
+func (c *Cache) match(keys []Key, d Depth) Prefix {
 	var p Prefix
 	p.hits[0] = c.paged.match(keys, d)
 	p.pages, p.shared = p.hits[0].end(), p.hits[0].end()

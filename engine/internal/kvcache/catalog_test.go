@@ -12,7 +12,7 @@ func TestCatalogFollowsGroupsAndTiers(t *testing.T) {
 	tiers := newStack(4, 6, 9).tiers
 	var catalog Catalog
 	var groups [2]*stack
-	told, removals := map[Key]bool{}, 0
+	told, evictions := map[Key]Depth{}, [Nowhere + 1]int{}
 	for turn := range 2000 {
 		if turn%100 == 0 { // a recovery
 			for i := range groups {
@@ -34,17 +34,19 @@ func TestCatalogFollowsGroupsAndTiers(t *testing.T) {
 				t.Fatalf("turn %d: the tokens are not those of the keys", turn)
 			}
 			for _, key := range run.Keys {
-				told[key] = true
+				told[key] = OnDevice
 			}
 		}
-		for _, key := range changes.Gone {
-			delete(told, key)
-			removals++
+		for _, e := range changes.Evicted {
+			evictions[e.Depth]++
+			if told[e.Key] = e.Depth; e.Depth == Nowhere {
+				delete(told, e.Key)
+			}
 		}
-		held := map[Key]bool{}
-		for _, p := range []*pool{groups[0].paged.pool, groups[1].paged.pool, tiers.shelves[0].host.pool, tiers.shelves[0].disk.pool} {
+		held := map[Key]Depth{}
+		for i, p := range []*pool{tiers.shelves[0].disk.pool, tiers.shelves[0].host.pool, groups[0].paged.pool, groups[1].paged.pool} {
 			for key := range p.byKey {
-				held[key] = true
+				held[key] = max(OnDisk-Depth(i), OnDevice)
 			}
 		}
 		if !maps.Equal(told, held) {
@@ -54,8 +56,23 @@ func TestCatalogFollowsGroupsAndTiers(t *testing.T) {
 			group.settle()
 		}
 	}
-	if removals == 0 {
-		t.Error("nothing was removed")
+	if slices.Contains(evictions[InHostMemory:], 0) {
+		t.Errorf("the evictions to each depth are %v", evictions)
+	}
+}
+
+func TestCatalogLeavesOutOutputsThatRoundOtherwise(t *testing.T) {
+	for tile, want := range map[int]int{0: 4, 32: 2} {
+		c, tokens := newStack(4, 0, 0), pagesOf(1, 4)
+		var catalog Catalog
+		catalog.Watch([]*Cache{c.Cache})
+		s := &Seq{PromptTokens: 40, PromptTile: tile}
+		c.Admit(s, &Prefix{}, len(tokens))
+		c.Publish(s, tokens)
+		nextTurn := c.Match((&Seq{PromptTokens: 100, PromptTile: tile}).Keys(tokens))
+		if told := len(catalog.Changes().Used[0].Keys); told != want || nextTurn.pages != want {
+			t.Errorf("with tiles of %d, %d pages are announced and %d reused, want %d", tile, told, nextTurn.pages, want)
+		}
 	}
 }
 

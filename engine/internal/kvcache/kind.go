@@ -2,13 +2,15 @@ package kvcache
 
 import "slices"
 
-// depth is how far down a search goes.
-type depth int
+// Depth is a tier: the fastest that has an entry, or the slowest to which a search goes.
+type Depth int
 
+// The depths.
 const (
-	onDevice depth = iota
-	inHostMemory
-	onDisk
+	OnDevice Depth = iota
+	InHostMemory
+	OnDisk
+	Nowhere
 )
 
 // absent stands for an entry that only a lower tier has.
@@ -31,15 +33,15 @@ type wanted struct {
 }
 
 // locate returns a key's entry on the device, or absent if a tier down to the given depth has it.
-func (k *kind) locate(key Key, d depth) (id int32, ok bool) {
+func (k *kind) locate(key Key, d Depth) (id int32, ok bool) {
 	if id, ok := k.pool.byKey[key]; ok || k.below == nil {
 		return id, ok
 	}
-	return absent, d >= inHostMemory && k.below.host.has(key) || d >= onDisk && k.below.disk.has(key)
+	return absent, d >= InHostMemory && k.below.host.has(key) || d >= OnDisk && k.below.disk.has(key)
 }
 
 // find locates the first keys, up to one that is missing.
-func (k *kind) find(keys []Key, d depth) (found []int32) {
+func (k *kind) find(keys []Key, d Depth) (found []int32) {
 	for _, key := range keys {
 		id, ok := k.locate(key, d)
 		if !ok {

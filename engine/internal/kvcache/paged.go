@@ -9,7 +9,7 @@ type blockTable struct {
 	sent  int // how many of them the rank knows
 }
 
-func (m *pagedManager) match(keys []Key, d depth) hit { return hit{pages: m.find(keys, d)} }
+func (m *pagedManager) match(keys []Key, d Depth) hit { return hit{pages: m.find(keys, d)} }
 
 func (m *pagedManager) canAdmit(h hit, tokens, spare int) bool {
 	resident := h.resident()

@@ -7,7 +7,7 @@ import "github.com/shunt/shunt/ops"
 
 // WithRouting cuts some keys at the first page, from the given one on, that has no routing. Only the device keeps that.
 func (c *Cache) WithRouting(keys []Key, from int) []Key {
-	found := c.paged.find(keys, onDevice)
+	found := c.paged.find(keys, OnDevice)
 	for i, id := range found {
 		if i >= from && c.paged.pool.pages[id].routing == nil {
 			return keys[:i]

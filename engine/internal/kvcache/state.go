@@ -38,7 +38,7 @@ const (
 	promptTail = 8
 )
 
-func (m *stateManager) match(keys []Key, d depth) hit {
+func (m *stateManager) match(keys []Key, d Depth) hit {
 	for i, key := range slices.Backward(keys) {
 		if id, ok := m.locate(key, d); ok {
 			return hit{first: i, pages: []int32{id}}

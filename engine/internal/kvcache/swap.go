@@ -167,7 +167,7 @@ func (c *Cache) matchOnDisk(s *Seq, keys []Key) Prefix {
 	if c.tiers == nil || c.paged.below.disk.size == 0 || c.tiers.late > 0 || s.recall != nil {
 		return Prefix{}
 	}
-	return c.match(keys[:min(len(keys), c.paged.below.host.size)], onDisk)
+	return c.match(keys[:min(len(keys), c.paged.below.host.size)], OnDisk)
 }
 
 // DiskWorth returns what a Recall would add to the Worth of the prefix that Match has found.
@@ -204,7 +204,7 @@ func (c *Cache) Gains(s *Seq, p *Prefix) (host, disk int) {
 	if c.tiers == nil {
 		return 0, 0
 	}
-	device := c.match(s.keys[:p.pages], onDevice).pages
+	device := c.match(s.keys[:p.pages], OnDevice).pages
 	withHost := p.pages
 	if s.recall != nil {
 		withHost = min(max(device, s.beforeRecall), p.pages)

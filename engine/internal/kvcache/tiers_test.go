@@ -45,7 +45,7 @@ func (c *stack) settle() {
 	}
 }
 
-func (c *stack) pagesAt(d depth, token int32) int {
+func (c *stack) pagesAt(d Depth, token int32) int {
 	return c.match(new(Seq).Keys(pagesOf(token, 99)), d).pages
 }
 
@@ -55,7 +55,7 @@ func TestEachTierEvictsTheEndOfTheOldestPrefix(t *testing.T) {
 		c.run(token, 4)
 		c.settle()
 	}
-	for d, want := range map[depth][4]int{onDevice: {0, 0, 0, 4}, inHostMemory: {0, 1, 4, 4}, onDisk: {2, 4, 4, 4}} {
+	for d, want := range map[Depth][4]int{OnDevice: {0, 0, 0, 4}, InHostMemory: {0, 1, 4, 4}, OnDisk: {2, 4, 4, 4}} {
 		if got := [4]int{c.pagesAt(d, 0), c.pagesAt(d, 1), c.pagesAt(d, 2), c.pagesAt(d, 3)}; got != want {
 			t.Errorf("down to tier %d there are %v pages, want %v", d, got, want)
 		}

@@ -10,7 +10,7 @@ type windowManager struct {
 }
 
 // match needs only the pages that the token after a prefix sees.
-func (m *windowManager) match(keys []Key, d depth) hit {
+func (m *windowManager) match(keys []Key, d Depth) hit {
 	longest, run := 0, 0 // run counts the pages found in a row
 	for i, key := range keys {
 		if _, ok := m.locate(key, d); ok {

@@ -33,9 +33,9 @@ func (b *backlog) add(changes kvcache.Changes) {
 	}
 	const keyBytes = int(unsafe.Sizeof(kvcache.Key{}))
 	b.changes = append(b.changes, changes)
-	b.bytes += int(unsafe.Sizeof(changes)) + keyBytes*cap(changes.Gone)
+	b.bytes += int(unsafe.Sizeof(changes)) + int(unsafe.Sizeof(kvcache.Eviction{}))*cap(changes.Evicted)
 	for _, run := range changes.Used {
-		b.bytes += int(unsafe.Sizeof(run)) + keyBytes*(1+cap(run.Keys)) + 4*cap(run.Tokens)
+		b.bytes += int(unsafe.Sizeof(run)) + keyBytes*(1+cap(run.Keys)) + 4*cap(run.Tokens) + len(run.Salt)
 	}
 	select {
 	case b.ready <- struct{}{}:

@@ -16,35 +16,54 @@ import (
 	"github.com/shunt/shunt/ops"
 )
 
-func runOf(pages int) kvcache.Run {
+func runOf(s kvcache.Seq, pages int) kvcache.Run {
 	tokens := make([]int32, pages*ops.PageSize)
 	for i := range tokens {
 		tokens[i] = int32(i)
 	}
-	return kvcache.Run{Keys: new(kvcache.Seq).Keys(tokens), Tokens: tokens}
+	return kvcache.Run{Keys: s.Keys(tokens), Tokens: tokens, Salt: s.Salt}
+}
+
+func evicted(to kvcache.Depth, keys ...kvcache.Key) (all []kvcache.Eviction) {
+	for _, key := range keys {
+		all = append(all, kvcache.Eviction{Key: key, Depth: to})
+	}
+	return all
 }
 
 func TestSubscriberHearsOnlyNews(t *testing.T) {
-	v, whole := newView("secret"), runOf(4)
-	var h []uint64
-	for _, key := range whole.Keys {
-		h = append(h, v.hash(key))
+	const gpu, host, gone = kvcache.OnDevice, kvcache.InHostMemory, kvcache.Nowhere
+	hashesOf := func(run kvcache.Run) []uint64 {
+		return newView().update([]kvcache.Changes{{Used: []kvcache.Run{run}}})[0][1].([]uint64)
 	}
+	whole, other, salted := runOf(kvcache.Seq{}, 4), runOf(kvcache.Seq{Tenant: "other"}, 2), runOf(kvcache.Seq{Salt: "salt"}, 2)
 	last := kvcache.Run{Parent: &whole.Keys[2], Keys: whole.Keys[3:], Tokens: whole.Tokens[48:]}
-	got := v.update([]kvcache.Changes{
-		{Used: []kvcache.Run{last}, Gone: whole.Keys}, // all unknown
-		{Used: []kvcache.Run{runOf(3), runOf(2)}, Gone: []kvcache.Key{whole.Keys[1], whole.Keys[1]}},
-		{Used: []kvcache.Run{whole, last}},
-	})
-	want := []event{
-		blockStored(h[:3], nil, whole.Tokens[:48]), blockRemoved(h[1:2]),
-		blockStored(h[1:2], &h[0], whole.Tokens[16:32]), blockStored(h[3:], &h[2], whole.Tokens[48:]),
+	v, h := newView(), hashesOf(whole)
+	for _, c := range []struct {
+		name    string
+		used    []kvcache.Run
+		evicted []kvcache.Eviction
+		want    []event
+	}{
+		{"unknown pages", []kvcache.Run{last}, evicted(gone, whole.Keys...), nil},
+		{"pages named twice", []kvcache.Run{runOf(kvcache.Seq{}, 3), runOf(kvcache.Seq{}, 2)}, evicted(gone, whole.Keys[1], whole.Keys[1]),
+			[]event{blockStored(h[:3], nil, whole.Tokens[:48], gpu, ""), blockRemoved(h[1:2], gpu)}},
+		{"a gap", []kvcache.Run{whole, last}, nil,
+			[]event{blockStored(h[1:2], &h[0], whole.Tokens[16:32], gpu, ""), blockStored(h[3:], &h[2], whole.Tokens[48:], gpu, "")}},
+		{"another tenant's copy", []kvcache.Run{other}, nil, nil},
+		{"a move down", nil, evicted(host, whole.Keys...), []event{blockStored(h, nil, []int32{}, host, ""), blockRemoved(h[2:], gpu)}},
+		{"one tenant in the place of another", nil, append(evicted(gone, whole.Keys[0]), evicted(host, other.Keys[0])...), []event{blockRemoved(h[:1], gpu)}},
+		{"a move up", []kvcache.Run{last}, nil, []event{blockStored(h[3:], &h[2], whole.Tokens[48:], gpu, ""), blockRemoved(h[3:], host)}},
+		{"a salt", []kvcache.Run{salted}, nil,
+			[]event{{"BlockStored", hashesOf(salted), (*uint64)(nil), salted.Tokens, 16, nil, "GPU", nil, [][]string{{"salt"}, nil}}}},
+	} {
+		if got := v.update([]kvcache.Changes{{Used: c.used, Evicted: c.evicted}}); !reflect.DeepEqual(got, c.want) {
+			t.Errorf("%s:\n got %v\nwant %v", c.name, got, c.want)
+		}
 	}
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("got %v\nwant %v", got, want)
-	}
-	if newView("another").hash(whole.Keys[0]) == h[0] {
-		t.Error("a hash does not depend on the secret")
+	v.update([]kvcache.Changes{{Evicted: evicted(gone, slices.Concat(whole.Keys, other.Keys, salted.Keys)...)}})
+	if len(v.pages)+len(v.counts) > 0 {
+		t.Errorf("%v and %v are left", v.pages, v.counts)
 	}
 }
 
@@ -76,7 +95,7 @@ func TestStalledSubscriberIsDisconnected(t *testing.T) {
 	} else if _, err := sub.RecvMsg(); err != nil {
 		t.Fatal(err)
 	}
-	run := runOf(4096)
+	run := runOf(kvcache.Seq{}, 4096)
 	connected := func() bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -86,7 +105,7 @@ func TestStalledSubscriberIsDisconnected(t *testing.T) {
 		if time.Since(began) > time.Minute {
 			t.Fatal("it is still connected")
 		}
-		p.Publish(kvcache.Changes{Used: []kvcache.Run{run}, Gone: run.Keys})
+		p.Publish(kvcache.Changes{Used: []kvcache.Run{run}, Evicted: evicted(kvcache.Nowhere, run.Keys...)})
 	}
 	if _, err := io.Copy(io.Discard, conn); err != nil {
 		t.Errorf("the connection did not end: %v", err)

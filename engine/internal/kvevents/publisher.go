@@ -7,7 +7,6 @@ package kvevents
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"log/slog"
 	"net"
@@ -24,11 +23,10 @@ const (
 
 // Publisher sends a cache's changes to its subscribers.
 type Publisher struct {
-	topic  string
-	secret string // hides the keys of pages, from which a weak API key or salt could be guessed
-	log    *slog.Logger
-	stop   context.CancelFunc
-	work   sync.WaitGroup
+	topic string
+	log   *slog.Logger
+	stop  context.CancelFunc
+	work  sync.WaitGroup
 
 	mu       sync.Mutex
 	backlogs map[*backlog]bool
@@ -77,7 +75,7 @@ func Connect(address, topic string, log *slog.Logger) *Publisher {
 
 func newPublisher(topic string, log *slog.Logger) (*Publisher, context.Context) {
 	ctx, stop := context.WithCancel(context.Background())
-	return &Publisher{topic: topic, secret: rand.Text(), log: log, stop: stop, backlogs: map[*backlog]bool{}}, ctx
+	return &Publisher{topic: topic, log: log, stop: stop, backlogs: map[*backlog]bool{}}, ctx
 }
 
 // keepTrying repeats an attempt until the publisher is closed. Of several failures in a row, it logs the first.
@@ -116,7 +114,7 @@ func (p *Publisher) serve(ctx context.Context, conn net.Conn) {
 	p.mu.Unlock()
 	p.log.Info("cache events have a subscriber", "address", conn.RemoteAddr().String())
 
-	known := newView(p.secret)
+	known := newView()
 	err = subscriber.send([]event{allBlocksCleared()})
 	for err == nil {
 		select {
@@ -137,7 +135,7 @@ func (p *Publisher) serve(ctx context.Context, conn net.Conn) {
 
 // Publish queues changes for each subscriber, and does not wait. Nobody may alter them afterwards.
 func (p *Publisher) Publish(changes kvcache.Changes) {
-	if len(changes.Used)+len(changes.Gone) == 0 {
+	if len(changes.Used)+len(changes.Evicted) == 0 {
 		return
 	}
 	p.mu.Lock()
