@@ -88,13 +88,14 @@ func (e *Engine) HandOver(r Request) (ticket string) {
 // logged, and is no reason not to submit the request, which computes whatever has not come.
 //
 // What has come is held until the context ends, or for KVTransfer.Deadline, and meanwhile the request runs only on the node that
-// has it. So end the context at the request's first event.
+// has it. So end the context at the request's first event. Where host memory is full of such caches, TakeOver waits for room,
+// unless one of them is held for the same context.
 func (e *Engine) TakeOver(ctx context.Context, r Request, ticket string) error {
 	keys := e.transferKeys(r)
 	if len(keys) == 0 || ticket == "" {
 		return nil
 	}
-	err := e.peer.TakeOver(ctx, ticket, keys)
+	err := e.peer.TakeOver(ctx, ticket, keys, r.Priority)
 	if err != nil && ctx.Err() == nil {
 		e.log.Warn("a cache was not taken over, so its prompt is computed here", "why", err)
 	}

@@ -348,6 +348,44 @@ func TestFetchedCachesAreHeldUntilTheirRequestBegins(t *testing.T) {
 	}
 }
 
+// Host memory has room for one of the prompts.
+func TestTransfersWaitForRoom(t *testing.T) {
+	c := small("qwen3_moe")
+	prefill, _ := transferring(t, backendtest.CPU, 1, c, engine.KVTransfer{})
+	c.HostCacheBytes = pagesOf(t, c, 11)
+	decode, _ := transferring(t, backendtest.CPU, 1, c, engine.KVTransfer{Deadline: time.Hour})
+	takeOver := func(ctx context.Context, r engine.Request) error {
+		return decode.TakeOver(ctx, r, prefilled(t, prefill, r))
+	}
+	first, second := asking(text(1, 108), 3), asking(text(2, 108), 3)
+	queued, begun := context.WithCancel(t.Context())
+	defer begun()
+	if err := takeOver(queued, first); err != nil {
+		t.Fatal(err)
+	}
+	impatient, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	for name, err := range map[string]error{
+		"one that gives up":   takeOver(impatient, second),
+		"the same request":    takeOver(queued, second),
+		"one that never fits": takeOver(t.Context(), asking(text(3, 230), 3)),
+	} {
+		if err == nil {
+			t.Errorf("%s has found room", name)
+		}
+	}
+
+	ticket, handed, taken := prefilled(t, prefill, second), prefill.Status().Transfers.Handed, make(chan error)
+	go func() { taken <- decode.TakeOver(t.Context(), second, ticket) }()
+	awaitTransfers(t, prefill, func(s *engine.TransferStatus) bool { return s.Handed > handed })
+	wantFound(t, "the first", found(t, decode, prefill, first), 0, 96, 0)
+	begun()
+	if err := <-taken; err != nil {
+		t.Fatal(err)
+	}
+	wantFound(t, "the second", found(t, decode, prefill, second), 0, 96, 0)
+}
+
 func pagesOf(t *testing.T, c engine.Config, pages int64) (bytes int64) {
 	m, err := models.OpenOverridden(c.Model, "", models.Precision{})
 	if err != nil {

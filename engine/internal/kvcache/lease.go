@@ -85,8 +85,8 @@ func (t *Tiers) Reach(keys []Key) int {
 // LeaseToSend holds that prefix. Its entries may be read if none was Arriving.
 func (t *Tiers) LeaseToSend(keys []Key) *Lease { return t.holdPresent(keys[:t.Reach(keys)]) }
 
-// Destination returns the tiers into which a prompt should be fetched, or nil if no cache has any. They are those whose groups hold
-// and expect the fewest pages, less what they have of the prompt. Those with no room for another sequence come last.
+// Destination returns the tiers into which a prompt should be fetched, or nil if none have room for it. They are those whose groups
+// hold and expect the fewest pages, less what they have of the prompt. Those with no slot for another sequence come last.
 func Destination(caches []*Cache, keys []Key) (best *Tiers) {
 	type load struct{ groups, pages, freeSlots int }
 	loads := map[*Tiers]load{}
@@ -99,7 +99,7 @@ func Destination(caches []*Cache, keys []Key) (best *Tiers) {
 	for _, c := range caches { // in their order, which a map lacks
 		t := c.tiers
 		l, unseen := loads[t]
-		if delete(loads, t); t == nil || !unseen {
+		if delete(loads, t); t == nil || !unseen || !t.hasRoom(keys) {
 			continue
 		}
 		cost := (l.pages+t.expectedPages)/l.groups - t.Reach(keys)
@@ -113,22 +113,42 @@ func Destination(caches []*Cache, keys []Key) (best *Tiers) {
 	return best
 }
 
+// Fits reports whether host memory would have room for a prefix if nothing else were held.
+func (t *Tiers) Fits(keys []Key) bool {
+	for region, s := range t.shelves {
+		if len(t.Host[region].needed(keys)) > s.host.size {
+			return false
+		}
+	}
+	return true
+}
+
+// hasRoom reports whether all of a prefix's entries could be held now.
+func (t *Tiers) hasRoom(keys []Key) bool {
+	for region, s := range t.shelves {
+		room := s.host.available()
+		for _, key := range t.Host[region].needed(keys) {
+			if id, ok := s.host.entry(key); ok && s.host.pages[id].users > 0 {
+				continue
+			} else if room--; room < 0 {
+				return false
+			}
+		}
+	}
+	return true
+}
+
 // Fetched reports whether a lease keeps a prompt for this cache and those that share its tiers.
 func (c *Cache) Fetched(keys []Key) bool {
 	return c.tiers != nil && len(keys) > 0 && c.tiers.fetched[keys[len(keys)-1]] > 0
 }
 
-// LeaseToReceive holds what host memory has of a prefix, and Empty entries for the rest. It returns nil if there is no room for those.
+// LeaseToReceive holds what host memory has of a prefix, and Empty entries for the rest. It is for the prefix's Destination.
 func (t *Tiers) LeaseToReceive(keys []Key) *Lease {
 	l := t.holdPresent(keys)
 	for i := range l.Entries {
 		if e := &l.Entries[i]; e.Host == absent {
-			id, ok := t.shelves[e.Region].host.reserve(e.key)
-			if !ok {
-				l.Release()
-				return nil
-			}
-			e.Host, e.Empty = id, true
+			e.Host, e.Empty = t.shelves[e.Region].host.reserve(e.key)
 		}
 	}
 	l.receives, t.expected, t.expectedPages = true, t.expected+1, t.expectedPages+l.Pages

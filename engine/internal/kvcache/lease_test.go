@@ -37,9 +37,12 @@ func TestLeases(t *testing.T) {
 			t.Errorf("%+v: %d entries were empty, and then %d pages leased", c, empty, lease.Pages)
 		}
 	}
-	if tiers.LeaseToReceive(keys) != nil {
-		t.Error("nine pages fit the room of eight")
+	other := (&Seq{Salt: "other"}).Keys(make([]int32, 3*ops.PageSize))
+	held := tiers.LeaseToSend(keys)
+	if tiers.Fits(keys) || !tiers.Fits(other) || tiers.hasRoom(other) || !tiers.hasRoom(other[:2]) || !tiers.hasRoom(keys[:8]) {
+		t.Error("with six pages of eight held, there is not room for just two more")
 	}
+	held.Release()
 	for region, s := range tiers.shelves {
 		if s.host.available() != s.host.size || len(s.host.incoming) > 0 {
 			t.Errorf("region %d has %d entries available of %d", region, s.host.available(), s.host.size)

@@ -71,6 +71,8 @@ type Peer struct {
 	stores      []*Store
 	caches      []*kvcache.Cache
 	waiting     []chore
+	arrivals    []*arrival              // that wait for room, in the order in which they get it
+	keepers     map[<-chan struct{}]int // how many leases last until each context's end
 	holds       map[string]hold
 	heldEntries int // in the leases of all holds
 }
@@ -80,7 +82,7 @@ type chore func() (done bool)
 
 // Start begins to answer other servers.
 func Start(c Config) *Peer {
-	p := &Peer{Config: c, holds: map[string]hold{}}
+	p := &Peer{Config: c, holds: map[string]hold{}, keepers: map[<-chan struct{}]int{}}
 	p.life, p.end = context.WithCancel(context.Background())
 	c.Mover.peer.Store(p)
 	return p
@@ -119,6 +121,7 @@ func (p *Peer) Tend() {
 	done := func(c chore) bool { return c() }
 	p.waiting = append(p.waiting, slices.DeleteFunc(posted, done)...)
 	p.waiting = slices.DeleteFunc(p.waiting, done)
+	p.seatArrivals()
 }
 
 func (p *Peer) post(c chore) {

@@ -14,14 +14,16 @@ import (
 // TakeOver brings into host memory what a ticket's server has of a prompt, given the keys of its pages, of which there must be
 // some. It calls nobody unless the ticket was signed for those keys. The entries are held until the context ends, or for the Deadline.
 // After an error, those that came whole are findable, and are not held.
-func (p *Peer) TakeOver(ctx context.Context, signed string, keys []kvcache.Key) error {
+//
+// Where host memory is full it waits for room, lower priorities first, unless entries are held for the same context.
+func (p *Peer) TakeOver(ctx context.Context, signed string, keys []kvcache.Key, priority int) error {
 	moving, cancel := context.WithTimeout(ctx, p.Deadline)
 	defer cancel()
 	defer context.AfterFunc(p.life, cancel)()
 	t, err := p.Mover.secret.verify(signed, keys[len(keys)-1], time.Now())
 	if err == nil {
 		var lease *kvcache.Lease
-		if lease, err = p.fetch(moving, t, keys); lease != nil {
+		if lease, err = p.fetch(moving, t, &arrival{keys: keys, priority: priority, keeper: ctx.Done()}); lease != nil {
 			p.keep(ctx, lease, keys)
 		}
 		// Even a part should be findable before its request is queued. So should what another transfer is bringing.
@@ -38,11 +40,19 @@ func (p *Peer) TakeOver(ctx context.Context, signed string, keys []kvcache.Key) 
 }
 
 func (p *Peer) keep(ctx context.Context, lease *kvcache.Lease, keys []kvcache.Key) {
-	p.later(func() { lease.Keep(keys) })
+	p.later(func() {
+		lease.Keep(keys)
+		p.keepers[ctx.Done()]++
+	})
 	queued, cancel := context.WithTimeout(ctx, p.Deadline)
 	context.AfterFunc(queued, func() {
 		cancel()
-		p.later(lease.Release)
+		p.later(func() {
+			lease.Release()
+			if p.keepers[ctx.Done()]--; p.keepers[ctx.Done()] == 0 {
+				delete(p.keepers, ctx.Done())
+			}
+		})
 	})
 }
 
@@ -50,46 +60,31 @@ func (p *Peer) keep(ctx context.Context, lease *kvcache.Lease, keys []kvcache.Ke
 const shortPrompt = 2
 
 // fetch returns a lease whose entries are all filled, unless there was nothing to fetch.
-func (p *Peer) fetch(ctx context.Context, t ticket, keys []kvcache.Key) (*kvcache.Lease, error) {
+func (p *Peer) fetch(ctx context.Context, t ticket, a *arrival) (*kvcache.Lease, error) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	var o offer
-	r := &request{Identity: p.Identity, Hold: t.Hold, Keys: keys}
+	r := &request{Identity: p.Identity, Hold: t.Hold, Keys: a.keys}
 	switch _, err := p.Mover.secret.call(ctx, t.Address, p.Patience, greeting{Request: r}, &o); {
 	case err != nil:
 		return nil, err
 	case o.Refusal != "":
 		return nil, errors.New(o.Refusal)
-	case o.Pages < 0 || o.Pages > len(keys):
-		return nil, fmt.Errorf("it offers %d pages of %d", o.Pages, len(keys))
-	case o.Pages == 0 && len(keys) > shortPrompt:
+	case o.Pages < 0 || o.Pages > len(a.keys):
+		return nil, fmt.Errorf("it offers %d pages of %d", o.Pages, len(a.keys))
+	case o.Pages == 0 && len(a.keys) > shortPrompt:
 		return nil, errors.New("its host memory has none of the prompt")
 	case o.Pages == 0:
 		return nil, nil
 	}
-	return p.receive(ctx, keys[:o.Pages], o)
-}
-
-// receive picks the store before any byte moves, so that each goes straight to the node whose ranks will read it.
-func (p *Peer) receive(ctx context.Context, keys []kvcache.Key, o offer) (*kvcache.Lease, error) {
-	var store *Store
-	var lease *kvcache.Lease
-	err := p.await(ctx, nil, func() {
-		tiers := kvcache.Destination(p.caches, keys)
-		if i := slices.IndexFunc(p.stores, func(s *Store) bool { return s.Tiers == tiers }); i >= 0 {
-			store, lease = p.stores[i], tiers.LeaseToReceive(keys)
-		}
-	})
-	if err == nil && lease == nil {
-		return nil, errors.New("this server's host memory has no room for the prompt")
-	} else if err == nil {
-		err = p.fill(ctx, store, lease, o)
-	}
-	if err != nil {
-		p.later(func() { lease.Release() })
+	a.keys = a.keys[:o.Pages]
+	if err := p.awaitRoom(ctx, a); err != nil {
+		return nil, err
+	} else if err := p.fill(ctx, a.store, a.lease, o); err != nil {
+		p.later(a.lease.Release)
 		return nil, err
 	}
-	return lease, nil
+	return a.lease, nil
 }
 
 // fill has a store's nodes fetch a lease's empty entries. One is filled if every node has its part.
