@@ -32,6 +32,9 @@ func (e *encoder) Whole(sums []generate.Delta, u generate.Usage) []byte {
 	}
 	message := e.message(content, u)
 	message["stop_reason"], message["stop_sequence"] = e.stop(sums[0], u)
+	if params := wire.TransferParamsOf(sums); params != nil {
+		message["kv_transfer_params"] = params
+	}
 	return wire.Encode(message)
 }
 

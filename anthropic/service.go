@@ -7,6 +7,7 @@ package anthropic
 import (
 	"context"
 	"encoding/json"
+	"sync"
 	"time"
 
 	"github.com/shunt/shunt/generate"
@@ -16,6 +17,7 @@ import (
 // The paths of the API's routes.
 const (
 	MessagesPath    = "/v1/messages"
+	RenderPath      = "/v1/messages/render"
 	CountTokensPath = "/v1/messages/count_tokens"
 )
 
@@ -32,6 +34,7 @@ func Start(ctx context.Context, g *generate.Generator, data []byte, caller gener
 	if err != nil {
 		return nil, err
 	}
+	parsed = sync.OnceFunc(parsed)
 	defer parsed()
 	body, err := wire.Parse(data)
 	if err != nil {
@@ -39,8 +42,9 @@ func Start(ctx context.Context, g *generate.Generator, data []byte, caller gener
 	}
 	r := readRequest(body)
 	r.Caller = caller
+	wire.ReadTransfer(g, &r, body)
 	encoder := &encoder{model: g.Model().Name, context: g.Limits().MaxModelLen, omitsThinking: omitsThinking(body)}
-	encoding := generate.Encoding{Encoder: encoder, Streamed: body.Get("stream").Flag(false)}
+	encoding := generate.Encoding{Encoder: encoder, Streamed: body.Get("stream").Flag(false), Parsed: parsed}
 	encoding.KeepsOutput = encoder.omitsThinking
 	body.Measure(&encoding.Footprint)
 	if err := body.Err(); err != nil {
@@ -51,7 +55,24 @@ func Start(ctx context.Context, g *generate.Generator, data []byte, caller gener
 
 // CountTokens answers with the length of the prompt that [Start] would make of a body. A server first waits for
 // [generate.Generator.Parsing].
-func CountTokens(g *generate.Generator, data []byte) (_ json.RawMessage, err error) {
+func CountTokens(g *generate.Generator, data []byte) (json.RawMessage, error) {
+	tokens, err := tokenize(g, data)
+	if err != nil {
+		return nil, err
+	}
+	return wire.Encode(dict{"input_tokens": len(tokens)}), nil
+}
+
+// Render answers with that prompt's token ids, for a router. A server first waits for [generate.Generator.Parsing].
+func Render(g *generate.Generator, data []byte) (json.RawMessage, error) {
+	tokens, err := tokenize(g, data)
+	if err != nil {
+		return nil, err
+	}
+	return wire.Encode(dict{"token_ids": tokens}), nil
+}
+
+func tokenize(g *generate.Generator, data []byte) (_ []int32, err error) {
 	defer generate.Contain(&err)
 	body, err := wire.Parse(data)
 	if err != nil {
@@ -61,11 +82,7 @@ func CountTokens(g *generate.Generator, data []byte) (_ json.RawMessage, err err
 	if err := body.Err(); err != nil {
 		return nil, err
 	}
-	tokens, err := g.Tokenize(r)
-	if err != nil {
-		return nil, err
-	}
-	return wire.Encode(dict{"input_tokens": len(tokens)}), nil
+	return g.Tokenize(r)
 }
 
 // dict is a JSON object that is written once and has no shape worth a name.

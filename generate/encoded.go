@@ -29,6 +29,9 @@ type Event struct {
 type Encoding struct {
 	Encoder  Encoder
 	Streamed bool // the client asked for a stream
+	// Parsed, unless nil, gives back the memory of [Generator.Parsing] early. It is called before the request waits for another
+	// server's caches.
+	Parsed func()
 	Footprint
 }
 
@@ -54,9 +57,7 @@ type EncodedReply struct {
 
 // StartEncoded is [Generator.Start] for a wire format.
 func (g *Generator) StartEncoded(ctx context.Context, r Request, e Encoding) (*EncodedReply, error) {
-	footprint := e.Footprint
-	footprint.KeepsOutput = e.KeepsOutput || !e.Streamed
-	reply, err := g.start(ctx, &r, &footprint)
+	reply, err := g.start(ctx, &r, &e)
 	if err != nil {
 		return nil, err
 	}

@@ -93,8 +93,8 @@ func (g *Generator) Start(ctx context.Context, r Request) (*Reply, error) {
 	return g.start(ctx, &r, nil)
 }
 
-// start takes the footprint of the request's wire format, if it has one.
-func (g *Generator) start(ctx context.Context, r *Request, footprint *Footprint) (_ *Reply, err error) {
+// start takes the request's encoding, if it has one.
+func (g *Generator) start(ctx context.Context, r *Request, e *Encoding) (_ *Reply, err error) {
 	defer Contain(&err)
 	if r.Caller.Arrived.IsZero() {
 		r.Caller.Arrived = time.Now()
@@ -103,23 +103,36 @@ func (g *Generator) start(ctx context.Context, r *Request, footprint *Footprint)
 	if err != nil {
 		return nil, err
 	}
-	if footprint != nil {
-		t.encoded, t.footprint = true, *footprint
+	if e != nil {
+		t.encoded, t.footprint, t.parsed = true, e.Footprint, e.Parsed
+		t.footprint.KeepsOutput = e.KeepsOutput || !e.Streamed
 	}
 	return g.submit(ctx, t, r.Caller)
 }
 
 // Tokenize returns the ids that the engine would read for a request's messages, or for its one prompt.
-func (g *Generator) Tokenize(r Request) (_ []int32, err error) {
-	defer Contain(&err)
+func (g *Generator) Tokenize(r Request) ([]int32, error) {
 	if len(r.Prompts) > 1 {
 		return nil, r.FieldNames.invalid("prompt", "has %d entries, and Tokenize takes one", len(r.Prompts))
 	}
+	prompts, err := g.TokenizeAll(r)
+	if err != nil {
+		return nil, err
+	}
+	return prompts[0], nil
+}
+
+// TokenizeAll is [Generator.Tokenize] for any number of prompts.
+func (g *Generator) TokenizeAll(r Request) (prompts [][]int32, err error) {
+	defer Contain(&err)
 	t := &task{FieldNames: r.FieldNames}
 	if err := g.addPrompts(t, &r); err != nil {
 		return nil, err
 	}
-	return t.prompts[0].tokens, nil
+	for _, p := range t.prompts {
+		prompts = append(prompts, p.tokens)
+	}
+	return prompts, nil
 }
 
 // ResetPrefixCache drops the cached prefixes of a [Caller]'s tenant, if the engine has a method of this name, as [engine.Engine] has.

@@ -44,6 +44,7 @@ type task struct {
 
 	encoded   bool // a wire format encodes the output
 	footprint Footprint
+	parsed    func() // as in Encoding
 	FieldNames
 }
 

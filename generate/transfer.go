@@ -31,6 +31,9 @@ func (t *task) takeOver(ctx context.Context) {
 	if len(t.tickets) == 0 {
 		return
 	}
+	if t.parsed != nil {
+		t.parsed()
+	}
 	ctx, release := context.WithCancel(ctx)
 	queued := new(atomic.Int64)
 	queued.Store(int64(len(t.prompts) * t.n))

@@ -117,7 +117,7 @@ func (f *chatEncoder) Whole(sums []generate.Delta, u generate.Usage) []byte {
 	}
 	e := f.withPrompt(sums[0])
 	e.Object, e.PromptLogprobs = "chat.completion", promptLogprobs{f.scorer, sums[0].PromptLogprobs}
-	e.Transfer = transferParamsOf(sums)
+	e.Transfer = wire.TransferParamsOf(sums)
 	return wire.Encode(e.total(choices, u))
 }
 

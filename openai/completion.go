@@ -89,6 +89,6 @@ func (f *completionEncoder) Whole(sums []generate.Delta, u generate.Usage) []byt
 	for i, d := range sums {
 		choices[i] = f.choice(d)
 	}
-	f.Transfer = transferParamsOf(sums)
+	f.Transfer = wire.TransferParamsOf(sums)
 	return wire.Encode(f.total(choices, u))
 }

@@ -19,7 +19,7 @@ type envelope struct {
 	PromptTokenIDs []int32        `json:"prompt_token_ids,omitempty"`
 	PromptLogprobs promptLogprobs `json:"prompt_logprobs,omitzero"`
 
-	Transfer *transferParams `json:"kv_transfer_params,omitempty"`
+	Transfer *wire.TransferParams `json:"kv_transfer_params,omitempty"`
 
 	withUsage bool // a stream ends with its usage
 	withIDs   bool

@@ -260,7 +260,7 @@ func (f *responseEncoder) repeatedBytes() (bytes int) {
 func (f *responseEncoder) Whole(sums []generate.Delta, u generate.Usage) []byte {
 	f.silent = true
 	f.Events(sums[0])
-	if params := transferParamsOf(sums); params != nil {
+	if params := wire.TransferParamsOf(sums); params != nil {
 		f.response["kv_transfer_params"] = params
 	}
 	_, body := f.finish(u)

@@ -45,7 +45,7 @@ func (s *Service) readRequest(body wire.Object, maxTokens wire.Field, otherwise 
 		f.Refuse("is empty; leave it out to allow all tokens")
 	}
 	readReasoningBudget(&r, body)
-	s.readTransfer(&r, body)
+	wire.ReadTransfer(s.generator, &r, body)
 	if bestOf := body.Get("best_of"); bestOf.Integer(r.N, 1, math.MaxInt32) > r.N {
 		bestOf.Unsupported("is not supported above n")
 	}

@@ -13,21 +13,12 @@ import (
 )
 
 // InputTokens answers /v1/responses/input_tokens: the length of the prompt that [Service.Start] would make of a body.
-func (s *Service) InputTokens(ctx context.Context, tenant string, data []byte) (_ json.RawMessage, err error) {
-	defer generate.Contain(&err)
-	var tokens []int32
-	err = s.parse(ctx, Request{Endpoint: Responses, Body: data, Caller: generate.Caller{Tenant: tenant}}, func(body wire.Object, past recalled) error {
-		r, _ := s.readResponse(body, past)
-		if err := body.Err(); err != nil {
-			return err
-		}
-		tokens, err = s.generator.Tokenize(r)
-		return err
-	})
+func (s *Service) InputTokens(ctx context.Context, tenant string, data []byte) (json.RawMessage, error) {
+	prompts, err := s.prompts(ctx, Request{Endpoint: Responses, Body: data, Caller: generate.Caller{Tenant: tenant}})
 	if err != nil {
 		return nil, err
 	}
-	return wire.Encode(dict{"object": "response.input_tokens", "input_tokens": len(tokens)}), nil
+	return wire.Encode(dict{"object": "response.input_tokens", "input_tokens": len(prompts[0])}), nil
 }
 
 func (s *Service) readResponse(body wire.Object, past recalled) (generate.Request, generate.Encoding) {

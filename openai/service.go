@@ -67,12 +67,9 @@ func (s *Service) Start(ctx context.Context, request Request) (reply *generate.E
 	if request.Caller.Arrived.IsZero() {
 		request.Caller.Arrived = time.Now()
 	}
-	if !slices.Contains([]Endpoint{ChatCompletions, Completions, Responses}, request.Endpoint) {
-		return nil, &generate.Error{Status: http.StatusNotFound, Message: "there is no endpoint " + string(request.Endpoint)}
-	}
-	err = s.parse(ctx, request, func(body wire.Object, past recalled) (err error) {
+	err = s.parse(ctx, request, func(body wire.Object, past recalled, done func()) (err error) {
 		r, encoding := s.read(request.Endpoint, body, past)
-		r.Caller, encoding.Streamed = request.Caller, body.Get("stream").Flag(false)
+		r.Caller, encoding.Streamed, encoding.Parsed = request.Caller, body.Get("stream").Flag(false), done
 		body.Measure(&encoding.Footprint)
 		if err = body.Err(); err == nil {
 			reply, err = s.generator.StartEncoded(ctx, r, encoding)
@@ -93,8 +90,12 @@ func (s *Service) read(endpoint Endpoint, body wire.Object, past recalled) (gene
 	return s.readResponse(body, past)
 }
 
-// parse calls use with a request's body and what that takes from the store, once there is memory to parse them both.
-func (s *Service) parse(ctx context.Context, request Request, use func(wire.Object, recalled) error) error {
+// parse calls use with a request's body and what that takes from the store, once there is memory to parse them both. Use may give
+// that memory back before it returns.
+func (s *Service) parse(ctx context.Context, request Request, use func(body wire.Object, past recalled, done func()) error) error {
+	if !slices.Contains([]Endpoint{ChatCompletions, Completions, Responses}, request.Endpoint) {
+		return &generate.Error{Status: http.StatusNotFound, Message: "there is no endpoint " + string(request.Endpoint)}
+	}
 	done, err := s.generator.Parsing(ctx, request.Body)
 	if err != nil {
 		return err
@@ -114,13 +115,13 @@ func (s *Service) parse(ctx context.Context, request Request, use func(wire.Obje
 	}
 	if past.bytes > 0 {
 		done() // to wait for more while holding some could deadlock
-		doneWithBoth, err := s.generator.ParsingBytes(ctx, len(request.Body)+past.bytes)
-		if err != nil {
+		if done, err = s.generator.ParsingBytes(ctx, len(request.Body)+past.bytes); err != nil {
 			return err
 		}
-		defer doneWithBoth()
+		done = sync.OnceFunc(done)
+		defer done()
 	}
-	return use(body, past)
+	return use(body, past, done)
 }
 
 // Models returns the body of /v1/models, which lists the model under each of its names.

@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 
@@ -41,6 +42,36 @@ func (s *Service) Tokenize(data []byte) (_ json.RawMessage, err error) {
 		reply["token_strs"] = names
 	}
 	return wire.Encode(reply), nil
+}
+
+// Render answers an endpoint's /render, for a router: the token ids that [Service.Start] would give the engine. For completions
+// the reply is a list, with an object for each prompt.
+func (s *Service) Render(ctx context.Context, request Request) (json.RawMessage, error) {
+	prompts, err := s.prompts(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	rendered := make([]dict, len(prompts))
+	for i, tokens := range prompts {
+		rendered[i] = dict{"token_ids": tokens}
+	}
+	if request.Endpoint == Completions {
+		return wire.Encode(rendered), nil
+	}
+	return wire.Encode(rendered[0]), nil
+}
+
+// prompts returns the tokens of a request's prompts, of which there is at least one.
+func (s *Service) prompts(ctx context.Context, request Request) (prompts [][]int32, err error) {
+	defer generate.Contain(&err)
+	err = s.parse(ctx, request, func(body wire.Object, past recalled, _ func()) (err error) {
+		r, _ := s.read(request.Endpoint, body, past)
+		if err = body.Err(); err == nil {
+			prompts, err = s.generator.TokenizeAll(r)
+		}
+		return err
+	})
+	return prompts, err
 }
 
 // Detokenize answers /detokenize: the text of some ids. A server first waits for [generate.Generator.Parsing].

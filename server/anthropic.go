@@ -7,6 +7,7 @@ var anthropicMessages = wireFormat{
 	idHeader:  "Request-Id",
 	routes: map[string]route{
 		anthropic.MessagesPath:    generating(anthropic.Start),
+		anthropic.RenderPath:      converting(anthropic.Render),
 		anthropic.CountTokensPath: converting(anthropic.CountTokens),
 	},
 }

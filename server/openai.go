@@ -25,6 +25,10 @@ var openAI = wireFormat{
 		string(openai.Completions):     openAIGenerating(openai.Completions),
 		string(openai.Responses):       openAIGenerating(openai.Responses),
 
+		string(openai.ChatCompletions) + "/render": rendering(openai.ChatCompletions),
+		string(openai.Completions) + "/render":     rendering(openai.Completions),
+		string(openai.Responses) + "/render":       rendering(openai.Responses),
+
 		"/v1/responses/input_tokens": {method: http.MethodPost, handle: inputTokens},
 		responsePath:                 {method: http.MethodGet, handle: storedResponse, remove: deleteResponse},
 
@@ -43,6 +47,14 @@ func openAIGenerating(endpoint openai.Endpoint) route {
 	return route{method: http.MethodPost, handle: func(x *exchange) error {
 		return x.answer(func(ctx context.Context, _ *generate.Generator, body []byte, caller generate.Caller) (*generate.EncodedReply, error) {
 			return x.openAI().Start(ctx, openai.Request{Endpoint: endpoint, Body: body, Caller: caller})
+		})
+	}}
+}
+
+func rendering(endpoint openai.Endpoint) route {
+	return route{method: http.MethodPost, handle: func(x *exchange) error {
+		return x.withBody(func(ctx context.Context, body []byte) error {
+			return x.send(x.openAI().Render(ctx, openai.Request{Endpoint: endpoint, Body: body, Caller: generate.Caller{Tenant: x.tenant}}))
 		})
 	}}
 }

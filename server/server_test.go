@@ -31,6 +31,7 @@ func TestRoutes(t *testing.T) {
 	f.do("GET /v1/models/tiny", "").expect(t, 200, `"object":"model"`)
 	f.do("GET /v1/models/a/b", "").expect(t, 404, "model_not_found")
 	f.do("POST /tokenize", `{"prompt":"<|im_end|>"}`).expect(t, 200, `"tokens":[2]`)
+	f.do("POST /v1/completions/render", `{"prompt":["<|im_end|>",[5,6]]}`).expect(t, 200, `[{"token_ids":[2]},{"token_ids":[5,6]}]`)
 	f.do("POST /detokenize", `{"tokens":[2]}`).expect(t, 200, `"prompt":"<|im_end|>"`)
 	f.do("GET /tokenizer_info", "").expect(t, 200, `"eos_token":"<|im_end|>"`)
 	f.do("POST /chat/completions", "{}").expect(t, 404, "should end in /v1")

@@ -1,25 +1,22 @@
-package openai
+package wire
 
-import (
-	"github.com/shunt/shunt/generate"
-	"github.com/shunt/shunt/internal/wire"
-)
+import "github.com/shunt/shunt/generate"
 
 // vLLM's routers send a request twice. The first asks a prefill server for one token, with do_remote_decode in its
 // kv_transfer_params. The second goes to a decode server, with the kv_transfer_params of the first's reply, whatever they hold.
 
 const maxTicketBytes = 1024
 
-// transferParams is the kv_transfer_params of a reply.
-type transferParams struct {
+// TransferParams is the kv_transfer_params of a reply.
+type TransferParams struct {
 	DoRemotePrefill bool     `json:"do_remote_prefill"`
 	DoRemoteDecode  bool     `json:"do_remote_decode"`
 	Tickets         []string `json:"tickets"` // for each prompt
 }
 
-// readTransfer ignores the fields of vLLM's own connectors, such as remote_host: only a ticket says whom to call.
-func (s *Service) readTransfer(r *generate.Request, body wire.Object) {
-	if !s.generator.Limits().KVTransfer {
+// ReadTransfer ignores the fields of vLLM's own connectors, such as remote_host: only a ticket says whom to call.
+func ReadTransfer(g *generate.Generator, r *generate.Request, body Object) {
+	if !g.Limits().KVTransfer {
 		body.Reject("kv_transfer_params")
 		return
 	}
@@ -35,9 +32,9 @@ func (s *Service) readTransfer(r *generate.Request, body wire.Object) {
 	}
 }
 
-// transferParamsOf returns nil unless the request asked for a handover.
-func transferParamsOf(sums []generate.Delta) *transferParams {
-	p := &transferParams{DoRemotePrefill: true}
+// TransferParamsOf returns nil unless the request asked for a handover.
+func TransferParamsOf(sums []generate.Delta) *TransferParams {
+	p := &TransferParams{DoRemotePrefill: true}
 	for _, d := range sums {
 		if d.Ticket != nil {
 			p.Tickets = append(p.Tickets, *d.Ticket)
