@@ -51,6 +51,14 @@ func shunt(t *testing.T, args ...string) *process {
 	return p
 }
 
+// launch starts another program than shunt, whose command has the test's context.
+func launch(t *testing.T, cmd *exec.Cmd) {
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = cmd.Wait() }) // it is killed
+}
+
 // await returns the next log record with a message.
 func (p *process) await(message string) gjson.Result {
 	p.t.Helper()

@@ -82,10 +82,7 @@ func deploy(t *testing.T, router, model string) *deployment {
 		"--prefill", d.proxy(t, d.prefill, toPrefill, ""),
 		"--decode", d.proxy(t, d.decode[0], toDecode, fromDecode), "--decode", d.proxy(t, d.decode[1], toDecode, fromDecode))
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "OPENAI_API_KEY=a"), t.Output(), t.Output()
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = cmd.Wait() }) // it is killed
+	launch(t, cmd)
 	eventually(t, "the router", func() bool {
 		status, _ := ask(t, d.url+"/health", "a", "")
 		return status == http.StatusOK

@@ -36,8 +36,8 @@ func startPeer(t *testing.T, model string, args ...string) peer {
 	return peer{p, strings.TrimSuffix(p.await("ready").Get("url").Str, "/v1")}
 }
 
-// ask posts a body, or gets the URL if there is none. The status is 0 unless a whole reply came.
-func ask(t *testing.T, url, key, body string) (status int, reply string) {
+// ask posts a body, or gets the URL if there is none. The status is 0 unless a whole reply came. Headers are names and values in turn.
+func ask(t *testing.T, url, key, body string, headers ...string) (status int, reply string) {
 	method := http.MethodPost
 	if body == "" {
 		method = http.MethodGet
@@ -45,6 +45,9 @@ func ask(t *testing.T, url, key, body string) (status int, reply string) {
 	request, _ := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("Authorization", "Bearer "+key)
+	for header := range slices.Chunk(headers, 2) {
+		request.Header.Set(header[0], header[1])
+	}
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return 0, err.Error()
@@ -55,6 +58,18 @@ func ask(t *testing.T, url, key, body string) (status int, reply string) {
 		return 0, err.Error()
 	}
 	return response.StatusCode, string(text)
+}
+
+// call is a request.
+type call struct{ route, body string }
+
+func (c call) post(t *testing.T, url, key string, headers ...string) gjson.Result {
+	t.Helper()
+	status, reply := ask(t, url+c.route, key, c.body, headers...)
+	if status != http.StatusOK {
+		t.Fatalf("%s: %d %s", c.route, status, reply)
+	}
+	return gjson.Parse(reply)
 }
 
 // transfers returns one of the metrics shunt_kv_transfer_*.
@@ -114,6 +129,12 @@ func TestPrefillApartFromDecode(t *testing.T) {
 	}
 	if taken, failed := decode.transfers("taken"), decode.transfers("failed"); taken != 4 || failed != 1 {
 		t.Errorf("%d prompts were taken over and %d failed, want 4 and 1", taken, failed)
+	}
+	message := fmt.Sprintf(`{"messages":[{"role":"user","content":%q}],"max_tokens":1`, prose("messages"))
+	params := call{"/v1/messages", message + first}.post(t, prefill.url, "a").Get("kv_transfer_params").Raw
+	usage := call{"/v1/messages", message + `,"kv_transfer_params":` + params + "}"}.post(t, decode.url, "a").Get("usage")
+	if usage.Get("input_tokens").Int() > 16 || usage.Get("cache_read_input_tokens").Int() < 96 {
+		t.Errorf("a message has the usage %s", usage.Raw)
 	}
 	for to, body := range map[peer]string{alone: `{"prompt":"x"` + first, prefill: `{"prompt":"x","stream":true` + first} {
 		if status, reply := ask(t, to.url+"/v1/completions", "a", body); status != http.StatusBadRequest || !strings.Contains(reply, "kv_transfer_params") {
