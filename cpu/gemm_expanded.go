@@ -16,6 +16,9 @@ func (p *gemm) expands(rows int) bool {
 	if kernel.IsInteger(m.Format) {
 		few = fewIntegerRows
 	}
+	if m.Format == ops.QuantInt8 && m.Zeros.Present() { // which Expand does not take
+		return false
+	}
 	return m.Format != ops.Unquantized && rows > few && !p.deterministic && p.kernels.HasMatrix(m.stagedK)
 }
 

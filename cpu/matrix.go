@@ -89,10 +89,10 @@ func (m *matrix) checkQuantized() error {
 		return fmt.Errorf("the scales must be one of %v", scaleTypes[m.Format])
 	case m.Scales.Len() != m.slots()*ceilDiv(m.rows, m.Band)*ceilDiv(m.kDim, m.Group):
 		return errors.New("each block needs one scale")
-	case m.Order.Present() && (m.Format != ops.QuantInt4 || m.Order.Size() != 4*m.slots()*m.kDim):
-		return errors.New("only int4 has an order, an I32 for each column")
-	case m.Zeros.Present() && (m.Format != ops.QuantInt4 || m.Zeros.Size() != m.Scales.Len()):
-		return errors.New("only int4 has zeros, a byte for each scale")
+	case m.Order.Present() && (!kernel.IsInteger(m.Format) || m.Order.Size() != 4*m.slots()*m.kDim):
+		return errors.New("only integers have an order, an I32 for each column")
+	case m.Zeros.Present() && (!kernel.IsInteger(m.Format) || m.Zeros.Size() != m.Scales.Len()):
+		return errors.New("only integers have zeros, a byte for each scale")
 	}
 	return nil
 }

@@ -34,6 +34,7 @@ var QuickCases = []string{
 	"Quantised/int4/Experts/hidden=256_width=128_slots=4of4_top=2_sources=1_group=128_f16_zeros/max=33",
 	"Quantised/int4/Experts/hidden=256_width=128_slots=4of4_top=2_sources=1_group=128_f16_zeros/max=300",
 	"Quantised/int8/Linear/swiglu_bf16_n=144_k=256_group=128_f16/max=8",
+	"Quantised/int8-ordered/Experts/hidden=256_width=128_slots=4of4_top=2_sources=1_group=128_f16_zeros/max=33",
 	"Quantised/int4-ordered/Experts/hidden=256_width=128_slots=4of4_top=2_sources=1_group=64_f16_zeros/max=33",
 	"Quantised/nvfp4/Experts/hidden=256_width=128_slots=4of4_top=2_sources=1/max=8",
 	"Quantised/nvfp4/Experts/hidden=256_width=128_slots=4of4_top=2_sources=1/max=33",

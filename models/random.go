@@ -52,7 +52,7 @@ func randomFills(m ops.Matrix, seed uint64, mean, deviation float32) []ops.Rando
 	}
 	fills := []ops.Random{{Seed: seed, Set: values.set, Mask: values.mask, Out: m.Tensor}, scales}
 	if m.Zeros.Present() {
-		fills = append(fills, ops.Random{Set: 8, Out: m.Zeros})
+		fills = append(fills, ops.Random{Set: 1 << (m.Format.Bits() - 1), Out: m.Zeros})
 	}
 	return fills
 }

@@ -18,7 +18,7 @@ const (
 	QuantMXFP4
 	// QuantInt4 is integers from 0 to 15, less the group's entry of Zeros, or less 8 without those. Scales are F16 or BF16.
 	QuantInt4
-	// QuantInt8 is signed integers, from -128 to 127. Scales are F16 or BF16.
+	// QuantInt8 is signed integers, from -128 to 127. With Zeros, 128 is added and the group's entry taken away. Scales are F16 or BF16.
 	QuantInt8
 	// QuantBlocks is GGML's blocks, which hold their own scales, as a matrix's Blocks say.
 	QuantBlocks
@@ -58,7 +58,7 @@ type Matrix struct {
 	Scales      Tensor // [..., ceil(rows/Band), ceil(K/Group)]
 	Zeros       Tensor // U8, shaped as Scales; optional
 	RowScales   Tensor // F32 [..., rows]: a second factor of each row's weights, in NVFP4 alone
-	Order       Tensor // I32 [..., K]: the input channel that each column multiplies, for GPTQ's act-order; optional in QuantInt4
+	Order       Tensor // I32 [..., K]: the input channel that each column multiplies, for GPTQ's act-order; optional in the integer formats
 
 	WeightOnly bool // an FP8 matrix multiplies BF16 rows as they are
 
@@ -139,9 +139,12 @@ func (m Matrix) block(i int) (scale, zero float32) {
 	default:
 		scale = Elems[float32](m.Scales.Host)[i]
 	}
-	if m.Zeros.Present() {
+	switch {
+	case m.Zeros.Present() && m.Format == QuantInt8:
+		zero = float32(m.Zeros.Host[i]) - 128
+	case m.Zeros.Present():
 		zero = float32(m.Zeros.Host[i])
-	} else if m.Format == QuantInt4 {
+	case m.Format == QuantInt4:
 		zero = 8
 	}
 	return scale, zero

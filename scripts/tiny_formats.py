@@ -26,6 +26,11 @@ W8A16_GROUP = {
     "targets": [r"re:.*\.w\d$"],
     "weights": INT8 | {"strategy": "group", "group_size": 32},
 }
+ASYMMETRIC_GROUP = {
+    "format": "pack-quantized",
+    "targets": ["Linear"],
+    "weights": INT8 | {"strategy": "group", "group_size": 32, "symmetric": False},
+}
 W8A8_GROUP = {
     "format": "int-quantized",
     "targets": ["Linear"],
@@ -137,6 +142,18 @@ FORMATS = {
         config=MIXTRAL | {"intermediate_size": 64, "quantization_config": GPTQ | {"bits": 8, "sym": True}},
         mistakes=[],
         dtype="float16",
+        packed=PROJECTIONS,
+    ),
+    "mixtral-gptq-8-bits-act-order": Family(
+        config=MIXTRAL
+        | {"intermediate_size": 64, "quantization_config": GPTQ | {"bits": 8, "desc_act": True, "sym": False}},
+        mistakes=[],
+        dtype="float16",
+        packed=PROJECTIONS,
+    ),
+    "mixtral-int8-zero-points": Family(
+        config=MIXTRAL | {"intermediate_size": 64, "quantization_config": groups(ASYMMETRIC_GROUP)},
+        mistakes=[],
         packed=PROJECTIONS,
     ),
     "mixtral-gptq-act-order": Family(

@@ -73,9 +73,7 @@ func (m autoRoundModule) form(q quantization) (f form, err error) {
 	case dataType != "int" || inputBits < 16:
 		return f, fmt.Errorf("data_type is %q and act_bits is %d, and shunt reads int weights whose inputs are not quantised", dataType, inputBits)
 	case format == "auto_round:auto_awq" || format == "auto_round:awq":
-		f.layout = awqLayout
-		f.Packing, err = integers(bits, group, true)
-		return f, err
+		return awqForm(bits, group)
 	case format == "auto_round:auto_gptq" || format == "auto_round:gptq" || format == "auto":
 		return gptqForm(bits, group, symmetric, true)
 	case format == "auto_round:gptqmodel" || format == "auto_round":

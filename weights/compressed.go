@@ -94,8 +94,8 @@ func (g compressedGroup) form(format string, bf16 bool) (form, error) {
 	switch {
 	case g.Outputs.Type != "" || in.Type != "" && (in.Type != w.Type || w.Type == "int" && w.Bits != 8):
 		return form{}, errors.New("input_activations or output_activations is set, and only inputs to float or int8 weights, of their own kind, are implemented")
-	case actOrder && (w.Type != "int" || w.Bits != 4):
-		return form{}, fmt.Errorf("actorder is %v, and shunt implements act-order for 4-bit integers only", w.ActOrder)
+	case (actOrder || asymmetric) && format != "pack-quantized":
+		return form{}, fmt.Errorf("actorder is set or symmetric is false, and shunt reads those in the format pack-quantized, not in %s", format)
 	case w.Type == "int" && w.Strategy == "channel":
 		w.Strategy, w.GroupSize = "group", -1
 	}

@@ -2,7 +2,6 @@ package weights
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,9 +25,7 @@ func (s *Scheme) parseGPTQ(q quantization) (err error) {
 		}
 	}
 	s.form, err = gptqForm(q.Bits, q.GroupSize, q.Symmetric == nil || *q.Symmetric, format == "gptq")
-	if s.Packing.ActOrder = q.ActOrder && !q.StaticGroups && q.GroupSize != -1; s.Packing.ActOrder && q.Bits == 8 {
-		return errors.New("desc_act is true, and shunt implements act-order for 4 bits, not for 8")
-	}
+	s.Packing.ActOrder = q.ActOrder && !q.StaticGroups && q.GroupSize != -1
 	return cmp.Or(err, addMatchers(&s.only, slices.Concat(q.InBlock...)...))
 }
 
@@ -72,18 +69,11 @@ func gptqLayout(f *finder) func() (ops.Matrix, error) {
 	}
 }
 
-// gptqZeros returns the zero points of an ops.Matrix, which has none for 8 bits.
+// gptqZeros returns the zero points of an ops.Matrix, which has none for symmetric 8 bits.
 func (f *finder) gptqZeros(stored Tensor) (ops.Tensor, error) {
 	bits, symmetric := f.scheme.Packing.Format.Bits(), !f.scheme.Packing.Zeros
 	middle, mask := byte(1<<(bits-1)), byte(1<<bits-1)
-	zeros := Host(ops.U8, stored.Shape[0], f.Rows)
-	if bits == 4 {
-		zeros = unpackColumns(view(stored.Data, ops.I32, stored.Shape...), f.Rows, naturalOrder)
-	} else {
-		for group := range zeros.Dim(0) {
-			copy(zeros.At(group).Host, stored.at(group).Data)
-		}
-	}
+	zeros := unpackColumns(view(stored.Data, ops.I32, stored.Shape...), f.Rows, naturalOrder(bits))
 	for i, zero := range zeros.Host {
 		if f.scheme.zerosLess1 && (!symmetric || zero != middle) { // Qwen3.5 names no format, and stores its 8 as 8
 			zero = (zero + 1) & mask
@@ -92,13 +82,13 @@ func (f *finder) gptqZeros(stored Tensor) (ops.Tensor, error) {
 			return zeros, fmt.Errorf("%s holds a zero point of %d, and config.json's sym implies %d", stored.Name, zero, middle)
 		}
 	}
-	if bits == 8 {
+	if bits == 8 && symmetric {
 		return ops.Tensor{}, nil
 	}
 	return zeros, nil
 }
 
-// lessHalfRange turns unsigned bytes, whose zero point is 128, into signed ones.
+// lessHalfRange turns unsigned bytes into the signed ones of ops.QuantInt8.
 func lessHalfRange(unsigned ops.Tensor) ops.Tensor {
 	signed := Host(ops.U8, unsigned.Shape...)
 	for i, value := range unsigned.Host {
@@ -107,7 +97,7 @@ func lessHalfRange(unsigned ops.Tensor) ops.Tensor {
 	return signed
 }
 
-// sortByGroup moves the columns of a matrix of 4 bits so that those of each group are consecutive, and notes their Order.
+// sortByGroup moves the columns of a matrix of integers so that those of each group are consecutive, and notes their Order.
 func sortByGroup(m ops.Matrix, groupOf Tensor) (ops.Matrix, error) {
 	m.Order = Host(ops.I32, m.K())
 	order, members := ops.Elems[int32](m.Order.Host), make([]int, m.K()/m.Group)
@@ -122,7 +112,11 @@ func sortByGroup(m ops.Matrix, groupOf Tensor) (ops.Matrix, error) {
 	for row := range m.Rows() {
 		src, dst := m.Tensor.At(row).Host, sorted.At(row).Host
 		for column, channel := range order {
-			dst[column/2] |= src[channel/2] >> (channel % 2 * 4) & 15 << (column % 2 * 4)
+			if m.Format == ops.QuantInt8 {
+				dst[column] = src[channel]
+			} else {
+				dst[column/2] |= src[channel/2] >> (channel % 2 * 4) & 15 << (column % 2 * 4)
+			}
 		}
 	}
 	m.Tensor = sorted

@@ -116,21 +116,23 @@ func (f *finder) wholeGroups() (size, groups int) {
 	return size, groups
 }
 
-// The integer layouts hold eight weights in a word. An order gives, for each of them, its place from the low end.
+// The integer layouts hold eight weights in a word, or four. An order gives, for each of them, its place from the low end.
 var (
-	words        = []DType{I32}
-	naturalOrder = [8]int{0, 1, 2, 3, 4, 5, 6, 7}
-	awqOrder     = [8]int{0, 4, 1, 5, 2, 6, 3, 7}
+	words    = []DType{I32}
+	awqOrder = []int{0, 4, 1, 5, 2, 6, 3, 7}
 )
 
-// unpackColumns turns [n, ceil(rows/8)] words, each with eight rows' values, into U8 [rows, n].
-func unpackColumns(packed ops.Tensor, rows int, order [8]int) ops.Tensor {
-	n := packed.Dim(0)
+func naturalOrder(bits int) []int { return []int{0, 1, 2, 3, 4, 5, 6, 7}[:32/bits] }
+
+// unpackColumns turns [n, ceil(rows/len(order))] words, each with so many rows' values, into U8 [rows, n].
+func unpackColumns(packed ops.Tensor, rows int, order []int) ops.Tensor {
+	n, perWord := packed.Dim(0), len(order)
+	bits := 32 / perWord
 	out, in := Host(ops.U8, rows, n), ops.Elems[uint32](Transpose(packed).Host)
 	for row := range rows {
-		dst, shift := out.Host[row*n:][:n], 4*order[row%8]
-		for i, word := range in[row/8*n:][:n] {
-			dst[i] = byte(word>>shift) & 15
+		dst, shift := out.Host[row*n:][:n], bits*order[row%perWord]
+		for i, word := range in[row/perWord*n:][:n] {
+			dst[i] = byte(word >> shift & (1<<bits - 1))
 		}
 	}
 	return out
@@ -140,14 +142,15 @@ func unpackColumns(packed ops.Tensor, rows int, order [8]int) ops.Tensor {
 func compressedLayout(f *finder) func() (ops.Matrix, error) {
 	packing := f.scheme.Packing
 	group, groups := f.wholeGroups()
-	rowBytes := f.Columns * packing.Format.Bits() / 8
+	bits := packing.Format.Bits()
+	rowBytes := f.Columns * bits / 8
 	values, scales := f.need(".weight_packed", words, f.Rows, rowBytes/4), f.need(".weight_scale", floats, f.Rows, groups)
 	var zeros, groupOf Tensor
 	if packing.ActOrder {
 		groupOf = f.need(".weight_g_idx", words, f.Columns)
 	}
 	if packing.Zeros {
-		zeros = f.need(".weight_zero_point", words, ceilDiv(f.Rows, 8), groups)
+		zeros = f.need(".weight_zero_point", words, ceilDiv(f.Rows, 32/bits), groups)
 	}
 	if f.has(".weight_shape") {
 		f.need(".weight_shape", []DType{I32, I64}, 2)
@@ -158,7 +161,7 @@ func compressedLayout(f *finder) func() (ops.Matrix, error) {
 			m.Tensor = lessHalfRange(m.Tensor)
 		}
 		if packing.Zeros {
-			m.Zeros = unpackColumns(Transpose(view(zeros.Data, ops.I32, zeros.Shape...)), f.Rows, naturalOrder)
+			m.Zeros = unpackColumns(Transpose(view(zeros.Data, ops.I32, zeros.Shape...)), f.Rows, naturalOrder(bits))
 		}
 		if packing.ActOrder {
 			return sortByGroup(m, groupOf)

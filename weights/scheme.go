@@ -221,12 +221,12 @@ func (s *Scheme) addRule(modules string, f form) error {
 // integers returns a packing of integer weights. It takes -1 for a group that is a whole row.
 func integers(bits, group int, zeros bool) (Packing, error) {
 	switch {
-	case bits != 4 && (bits != 8 || zeros):
-		return Packing{}, fmt.Errorf("the weights are integers of %d bits, and shunt reads those of 4 and, but from AWQ, symmetric ones of 8", bits)
+	case bits != 4 && bits != 8:
+		return Packing{}, fmt.Errorf("the weights are integers of %d bits, and shunt reads those of 4 and 8", bits)
 	case group != -1 && (group <= 0 || group%32 != 0):
 		return Packing{}, fmt.Errorf("group_size is %d, and must be -1 or a multiple of 32", group)
 	case bits == 8:
-		return Packing{Format: ops.QuantInt8, Band: 1, Group: max(group, 0), Scales: ops.F16}, nil
+		return Packing{Format: ops.QuantInt8, Band: 1, Group: max(group, 0), Scales: ops.F16, Zeros: zeros}, nil
 	}
 	return Packing{Format: ops.QuantInt4, Band: 1, Group: max(group, 0), Scales: ops.F16, Zeros: zeros}, nil
 }
@@ -241,9 +241,16 @@ func (s *Scheme) parseAWQ(q quantization) (err error) {
 	for _, part := range q.NotConverted { // AutoAWQ looks for these anywhere in a name
 		s.except = append(s.except, func(module string) bool { return strings.Contains(module, part) })
 	}
-	s.layout = awqLayout
-	s.Packing, err = integers(q.Bits, q.GroupSize, true)
+	s.form, err = awqForm(q.Bits, q.GroupSize)
 	return err
+}
+
+func awqForm(bits, group int) (form, error) {
+	if bits != 4 {
+		return form{}, fmt.Errorf("the weights are integers of %d bits, and shunt reads AWQ's layout with 4", bits)
+	}
+	packing, err := integers(bits, group, true)
+	return form{Packing: packing, layout: awqLayout}, err
 }
 
 // addMatchers reads a list of modules. An entry is a regular expression after "re:", and otherwise some whole,

@@ -77,7 +77,7 @@ struct Quant {
   //   MXFP8    scale * 2^64                   likewise, plus 64
   //   NVFP4    scales * 2^70                  the lower half is for the block's first 16 channels
   //   Int4     scale          -(128 + zero)
-  //   Int8     scale
+  //   Int8     scale          2^23 + zero, as one float
   struct Scale {
     u32 factor, offset;
   };
@@ -100,7 +100,7 @@ struct Quant {
         const auto powerOfTwo = [](u32 exponent) { return (127 + exponent) * (kBothHalves << 7); };
         return {multiplyPairs(multiplyPairs(spreadFP8<0>(bits), powerOfTwo(120)), powerOfTwo(70))};
       }
-      const u32 offset = (0xc300 + zero) * kBothHalves;
+      const u32 offset = kFormat == kInt8 ? 0x4b000000 + zero : (0xc300 + zero) * kBothHalves;
       if (kScaleBytes == 2 && !kF16Scales) return {bits * kBothHalves, offset};
       const float factor = kF16Scales ? value() : __uint_as_float(bits) * 0x1p64f;
       return {packBF16(factor, factor), offset};
@@ -157,8 +157,9 @@ struct Quant {
       // In float, 2^23 is 0x4b000000, and its last bit is worth 1. Flipping a signed byte's top bit adds 128 to it:
       //
       //   [ 0x4b | 0x00 | 0x00 | q ^ 0x80 ]  =  2^23 + 128 + q
+      const float offset = kZeros ? __uint_as_float(scale.offset) : 0x1p23f + 128;
       const auto value = [&](int byte) {
-        return __uint_as_float(__byte_perm(word ^ 0x80808080, 0x4b000000, 0x7440 + byte)) - (0x1p23f + 128);
+        return __uint_as_float(__byte_perm(word ^ 0x80808080, 0x4b000000, 0x7440 + byte)) - offset;
       };
       return multiplyPairs(packBF16(value(2 * i), value(2 * i + 1)), scale.factor);
     }

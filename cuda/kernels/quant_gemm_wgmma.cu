@@ -35,7 +35,7 @@ struct QuantGemmWgmma {
   static constexpr int kInRowBytes = Q::kInRowBytes, kBlocks = Q::kBlocks;
   static constexpr int kScaleBytes = Q::kScaleBytes;
 
-  static_assert(Q::kBits == 8 && !Shape::kZeros, "a stage's weights are a panel, with no zero points");
+  static_assert(Q::kBits == 8, "a stage's weights are a panel");
 
   static constexpr int kMultiplyingWarps = 4 * kGroups;
   static constexpr int kTileColumns = 64 * kGroups, kTileOutputs = kGated ? kTileColumns / 2 : kTileColumns;
@@ -126,7 +126,7 @@ struct QuantGemmWgmma {
           const auto shared = [&](u32 own) {
             return kGroup % kStageK == 0 ? own : __shfl_sync(kAllLanes, own, 2 * half + run, 4);
           };
-          const Scale scale{shared(scales[row].factor), 0};
+          const Scale scale{shared(scales[row].factor), Q::kZeros ? shared(scales[row].offset) : 0};
 #pragma unroll
           for (int i = 0; i < 4; i++) {
             const u32 chunk = weights + chunkOffset((row ? lower : upper) + laneId() / 4, 4 * half + 2 * run + i / 2);

@@ -45,6 +45,12 @@ func int8s(group int) packing {
 	return packing{format: ops.QuantInt8, band: 1, group: group, scales: ops.F16}
 }
 
+func asymmetricInt8s(group int, ordered bool) packing {
+	p := int8s(group)
+	p.zeros, p.ordered = true, ordered
+	return p
+}
+
 var (
 	mxfp4 = packing{format: ops.QuantMXFP4, band: 1, group: 32, scales: ops.U8}
 	mxfp8 = packing{format: ops.QuantMXFP8, band: 1, group: 32, scales: ops.U8}
@@ -186,6 +192,12 @@ var manyExperts = expertsShape{544, 288, 48, 48, 8, 1, extras{packing: fp8(32, f
 // longAWQExperts has zero points, and more channels than a GPU's widest tiles hold in shared memory at once.
 var longAWQExperts = expertsShape{1280, 128, 3, 3, 1, 1, extras{packing: int4s(128, ops.F16, true)}}
 
+// These have 8 bits with zero points, and groups shorter and no shorter than a GPU's stage.
+var (
+	asymmetricLinear  = linearShape{ops.SwiGLU, ops.BF16, 72, 192, true, 1, extras{packing: asymmetricInt8s(32, false)}}
+	asymmetricExperts = expertsShape{256, 128, 4, 4, 2, 1, extras{packing: asymmetricInt8s(128, true)}}
+)
+
 func quantName(x extras, rest string) string {
 	if x.format == ops.QuantBlocks {
 		return "Quantised/blocks/" + rest
@@ -210,6 +222,12 @@ func quantCases() []testCase {
 	})...)
 	cases = append(cases, forMaxima(quantName(longAWQExperts.extras, "Experts/"+longAWQExperts.String()), []int{16}, func(r *rig, most int) {
 		testExperts(r, most, longAWQExperts)
+	})...)
+	cases = append(cases, forMaxima(quantName(asymmetricLinear.extras, asymmetricLinear.String()), quantMaxima[1], func(r *rig, most int) {
+		testLinear(r, asymmetricLinear, most, replays(most))
+	})...)
+	cases = append(cases, forMaxima(quantName(asymmetricExperts.extras, "Experts/"+asymmetricExperts.String()), quantMaxima[2], func(r *rig, most int) {
+		testExperts(r, most, asymmetricExperts)
 	})...)
 	for _, s := range chainedExperts {
 		cases = append(cases, forMaxima(quantName(s.extras, "Chain"), []int{1, 8}, func(r *rig, most int) {
@@ -332,7 +350,9 @@ func (r *rig) pack(m ops.Matrix, powers bool) {
 		default:
 			set(m.Scales, i, scale)
 		}
-		if m.Zeros.Present() {
+		if m.Zeros.Present() && m.Format == ops.QuantInt8 {
+			m.Zeros.Host[i] = byte(r.IntN(256))
+		} else if m.Zeros.Present() {
 			m.Zeros.Host[i] = byte(r.IntN(17)) // GPTQ stores one less, in four bits
 		}
 	}

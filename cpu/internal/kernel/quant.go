@@ -138,7 +138,7 @@ type Panels struct {
 	Count, Stride int // how many, and how many bytes apart
 	Values        []byte
 	Scales        []float32 // [Count, groups, PanelRows]
-	Zeros         []uint32  // shaped as Scales; optional in int4
+	Zeros         []uint32  // shaped as Scales; optional in int4 and, but for Expand, in int8
 }
 
 // usualZeros is a group's zero points in int4 that has none of its own.
@@ -154,6 +154,29 @@ func (s *Set) Panels(y, x []float32, rows int, p *Panels) {
 	n := blockLen(p.Format)
 	scaleStride, zeros, zeroMask := p.groups()
 	s.panels[p.Format](y, x, rows, p.values(), p.Count, p.Stride, p.K/n, p.Group/n, p.Scales, scaleStride, zeros, zeroMask)
+	if p.Format == ops.QuantInt8 && p.Zeros != nil {
+		p.addZeroPoints(y, x, rows)
+	}
+}
+
+// addZeroPoints adds what the kernels of int8 leave out: for each group, (128 - zero) * scale * the sum of its inputs.
+func (p *Panels) addZeroPoints(y, x []float32, rows int) {
+	groups, groupBlocks := p.K/p.Group, p.Group/BlockK
+	for row := range rows {
+		for group := range groups {
+			var minusSum float32
+			for b := group * groupBlocks; b < (group+1)*groupBlocks; b++ {
+				block := asQuantized(x[(b*rows+row)*quantizedLen:])
+				minusSum += float32(block.minusSum) * block.scale
+			}
+			for panel := range p.Count {
+				first, sums := (panel*groups+group)*PanelRows, y[(panel*rows+row)*PanelRows:]
+				for c, zero := range p.Zeros[first:][:PanelRows] {
+					sums[c] += float32(int32(zero)-128) * p.Scales[first+c] * minusSum
+				}
+			}
+		}
+	}
 }
 
 // Expand makes one panel's weights, scaled and rounded to BF16, half the rows of the paired operand of Tiles: [K/2, MatrixSide, 2].
