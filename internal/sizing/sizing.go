@@ -69,14 +69,18 @@ func (r *Report) planFewest(ctx context.Context, config engine.Config, model *mo
 	if model.Experts > 0 {
 		most = min(most, model.Experts+max(config.RedundantExperts, 0))
 	}
-	size := model.Bytes()
-	why := fmt.Errorf("its weights take %s", gib(size.Total-size.Host))
+	var why error
+	tried := map[[2]int]bool{}
 	for c.Cards = 1; c.Cards <= most; c.Cards += max(1, min(c.Cards/c.NodeSize, 1)*c.NodeSize) {
-		if int64(c.Cards)*c.Card.Memory < size.Total-size.Host {
-			continue
-		}
 		for _, config.TensorParallelSize = range sizes {
-			if c.neighbours()%max(config.TensorParallelSize, 1) != 0 {
+			// A plan of many cards takes a second, and more cards are no help until the fullest holds fewer experts.
+			size, slots := max(config.TensorParallelSize, 1), (model.Experts+max(config.RedundantExperts, 0)+c.Cards-1)/c.Cards
+			if c.neighbours()%size != 0 || tried[[2]int{size, slots}] {
+				continue
+			}
+			tried[[2]int{size, slots}] = true
+			if weights := cardWeights(model, size, slots); weights > c.Card.Memory {
+				why = fmt.Errorf("one of them would hold %s of weights, and has %s", gib(weights), gib(c.Card.Memory))
 				continue
 			}
 			why = cmp.Or(ctx.Err(), r.plan(config))
@@ -91,6 +95,16 @@ func (r *Report) planFewest(ctx context.Context, config engine.Config, model *mo
 		}
 	}
 	return fmt.Errorf("no group of up to %d cards serves a context of %d tokens: %w", most, context, why)
+}
+
+// cardWeights returns the bytes of a card with so many experts of each layer, or 0 if the model has no such attention groups.
+func cardWeights(model *models.Model, groupSize, slots int) int64 {
+	part, err := model.Part(0, groupSize)
+	if err != nil {
+		return 0
+	}
+	size, elsewhere := part.Bytes(), max(model.Experts-slots, 0)
+	return size.Total - size.Host - size.Expert*int64(elsewhere*model.SparseLayers)
 }
 
 func (r *Report) groups() int { return r.Cluster.Cards / r.GroupSize }

@@ -32,7 +32,7 @@ type device struct {
 // devices measures the ranks by a dry run.
 func (b *builder) devices(sites []Site) []*device {
 	var devices []*device
-	byName, wire, shared := map[string]*device{}, 0, int64(0)
+	byName, wire, shared, runs := map[string]*device{}, 0, int64(0), dryRuns{}
 	for rank, s := range sites {
 		if s.Node != "" {
 			s.Device += " of " + s.Node
@@ -45,8 +45,7 @@ func (b *builder) devices(sites []Site) []*device {
 		if !s.Host && s.Domains != nil {
 			s.Domains = b.plan.Exchange.Domains // NVSHMEM maps no window beyond these, even where it could
 		}
-		var arena ops.Arena
-		wireBytes := b.DryRun(&arena, &b.plan, b.part(rank), b.dryLink(&arena, rank, s.Domains))
+		arena, wireBytes := runs.measure(b, rank, s.Domains)
 		if !s.Host {
 			wire = max(wire, wireBytes)
 		}
@@ -67,34 +66,6 @@ func (b *builder) devices(sites []Site) []*device {
 	}
 	return devices
 }
-
-// dryLink counts a rank's window. Those of other domains are absent, so that the memory which stands for them counts too.
-func (b *builder) dryLink(arena *ops.Arena, rank int, domains []int) ep.Link {
-	p := &b.plan
-	link := ep.Link{Config: p.Exchange, Rank: rank, Wire: dryWire{}}
-	if !p.Exchanges() {
-		return link
-	}
-	allocate := arena.New
-	if p.HasCPUExperts() {
-		allocate = arena.NewShared
-	}
-	own := allocate(ops.U8, p.Exchange.WindowSize())
-	for _, size := range ep.Refine(domains, []int{len(p.Ranks)}) {
-		var window ops.Tensor
-		if first := len(link.Windows); first <= rank && rank < first+size {
-			window = own
-		}
-		link.Windows = append(link.Windows, slices.Repeat([]ops.Tensor{window}, size)...)
-	}
-	return link
-}
-
-type dryWire struct{}
-
-func (dryWire) Send(ep.Batch) []ops.Op              { return nil }
-func (dryWire) Flush(ep.Batch) []ops.Op             { return nil }
-func (dryWire) Verify(ep.Batch, ops.Await) []ops.Op { return nil }
 
 // sizeCaches gives the KV cache what the weights and buffers leave, and cuts the context to that.
 func (b *builder) sizeCaches(sites []Site) error {

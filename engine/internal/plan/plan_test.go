@@ -175,6 +175,33 @@ func TestPlanTravelsWholeAndIsNeverChanged(t *testing.T) {
 	}
 }
 
+// Ranks in the same place of equal domains share one dry run. Each such twin must really allocate the same.
+func TestLaterNodesRepeatTheFirst(t *testing.T) {
+	const nodeSize, whole = 4, 12
+	sites := h100s(whole + 2)
+	for i := range sites {
+		sites[i].Domains, sites[i].Node = ep.DomainsOf(nodeSize, len(sites)), fmt.Sprint(i/nodeSize)
+	}
+	p := planner(t, shapes+"gpt-oss-120b", plan.Settings{TensorParallelSize: 2, RedundantExperts: 12})
+	measured := map[int]bool{}
+	p.DryRun = func(a *ops.Arena, planned *plan.Plan, part *models.Model, link ep.Link) int {
+		before := a.Size
+		wire := runner.DryRun(a, planned, part, link)
+		measured[link.Rank] = true
+		for link.Rank += nodeSize; link.Rank < whole; link.Rank += nodeSize {
+			var twin ops.Arena
+			link.Windows = slices.Concat(make([]ops.Tensor, nodeSize), link.Windows[:len(sites)-nodeSize])
+			if twinWire := runner.DryRun(&twin, planned, part, link); twin.Size != a.Size-before || twinWire != wire {
+				t.Errorf("rank %d takes %d and %d bytes, and its twin %d and %d", link.Rank, twin.Size, twinWire, a.Size-before, wire)
+			}
+		}
+		return wire
+	}
+	if _, err := p.Plan(sites); err != nil || len(measured) != nodeSize+2 {
+		t.Errorf("the ranks %v were measured: %v", measured, err)
+	}
+}
+
 func TestRoundTokens(t *testing.T) {
 	p := plan.Plan{GroupSize: 2, Exchange: ep.Config{RoundRows: 512}}
 	if got := p.RoundTokens([]int{1025, 0, 3}); !slices.Equal(got, []int{1027, 1}) {
