@@ -103,7 +103,11 @@ func (m *Model) extraPrefixes(c *weights.Checkpoint) []string {
 
 // isHarmless reports whether an unused tensor of the text model changes nothing.
 func isHarmless(c *weights.Checkpoint, name string) bool {
-	switch name[strings.LastIndexByte(name, '.')+1:] {
+	last := name[strings.LastIndexByte(name, '.')+1:]
+	if _, ofStack, ok := strings.Cut(last, "_proj_"); ok { // stacked experts have no module to hold their scales
+		last = ofStack
+	}
+	switch last {
 	case "inv_freq", "cos_cached", "sin_cached": // RoPE's tables, which follow from the config
 		return true
 	case "k_scale", "v_scale", "kv_scale": // readCacheScales takes these, if they matter

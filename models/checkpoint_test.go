@@ -85,6 +85,7 @@ func TestExtraTensors(t *testing.T) {
 		"a bias":                   {map[string][]byte{"lm_head.bias": slices.Concat(zero, one)}, "tensor lm_head.bias;"},
 		"a bias of zeros":          {map[string][]byte{"lm_head.bias": zero}, ""},
 		"scales for a KV cache":    {map[string][]byte{attention + "k_proj.k_scale": one, attention + "v_scale": one}, ""},
+		"static scales for inputs": {map[string][]byte{attention + "q_proj.input_scale": one, "model.layers.0.mlp.experts.down_proj_activation_scale": one}, ""},
 		"RoPE's frequencies":       {map[string][]byte{attention + "rotary_emb.inv_freq": one}, ""},
 		"an uncounted draft layer": {map[string][]byte{"model.layers.2.eh_proj.weight": one, "model.layers.2.enorm.weight": one}, ""},
 	} {
