@@ -48,7 +48,7 @@ func TestRecomputedSequencesGiveTheSameBits(t *testing.T) {
 // Every kind of cache meets failures with drafts in flight and experts on the move.
 func TestEveryCacheIsRecomputed(t *testing.T) {
 	const gap = 9 // the steps between failures
-	for _, family := range []string{"gpt_oss", "deepseek_v3", "qwen3_next", "deepseek_v4", "nemotron_h", "qwen4_exp"} {
+	for _, family := range []string{"gpt_oss", "deepseek_v3", "qwen3_next", "deepseek_v4", "nemotron_h", "qwen4_exp", "glm_moe_dsa", "glm5_next"} {
 		t.Run(family, func(t *testing.T) {
 			t.Parallel()
 			model := "../models/testdata/" + family

@@ -242,6 +242,7 @@ def variants() -> dict[str, tuple[str, Json]]:
     changes |= {
         "only the matches, after NFC": words(split(published_splits()["gpt-oss"][0], "Removed", invert=True))
         | {"normalizer": {"type": "NFC"}},
+        "Laguna": words(split(r"(?:\r?\n)+(?!\r?\n)", "MergedWithNext"), split(published_splits()["Qwen"][0])),
         "no normalizers": {"normalizer": sequence("normalizers")},
         "GPT-2": {"pre_tokenizer": byte_level(regex=True)},
         "prefix space": {"pre_tokenizer": byte_level(prefix=True, regex=True)},
