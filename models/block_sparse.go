@@ -8,36 +8,30 @@ import (
 
 // blockSparseAttention is grouped-query attention in which each KV head reads only the blocks that its head of the indexer picks.
 type blockSparseAttention struct {
-	own headCuts
-
-	qkv, out     linear
-	qNorm, kNorm *weight
+	heads    sparseHeads
+	qkv, out linear
 
 	indexer      *indexer
 	indexKey     linear
 	indexKeyNorm *weight
 
 	projected, indexKeys, attended buffer
-	keys, values                   int // the caches
 }
 
 func (s scope) blockSparseAttention(d arch.BlockSparseAttention) *blockSparseAttention {
 	m, s := s.model, s.in("self_attn")
 	own := s.cutHeads(m.Heads, m.KVHeads)
-	queries, keys, mostRead := own.heads.times(m.HeadDim), own.keys.times(m.HeadDim), d.TopK*d.Block
+	queries, keys := own.heads.times(m.HeadDim), own.keys.times(m.HeadDim)
 	a := &blockSparseAttention{
-		own: own,
 		qkv: s.linear(m.Hidden, false, own.heads.of(weights.Whole("q_proj", queries.total)),
 			own.keys.of(weights.Whole("k_proj", keys.total)), own.keys.of(weights.Whole("v_proj", keys.total))),
-		out: s.mixerOutput("o_proj", queries, false), qNorm: s.norm("q_norm", m.HeadDim), kNorm: s.norm("k_norm", m.HeadDim),
+		out:      s.mixerOutput("o_proj", queries, false),
 		indexKey: s.linear(m.Hidden, false, weights.Whole("index_k_proj", d.Dim)), indexKeyNorm: s.norm("index_k_norm", d.Dim),
 
 		projected: s.buffer("projected", ops.BF16, queries.count+2*keys.count), attended: s.buffer("mixed", ops.BF16, queries.count),
 		indexKeys: s.buffer("indexer's keys", ops.BF16, d.Dim),
-		keys:      s.entries(1, keys.count, mostRead), values: s.entries(1, keys.count, mostRead),
 	}
-	s.splitCache(a.keys, along(1, keys))
-	s.splitCache(a.values, along(1, keys))
+	a.heads = s.sparseHeads(own, a.out, d.TopK*d.Block)
 	d.Heads = own.keys.count
 	a.indexer = s.indexer(d.Indexer, d.Heads, 1, d.Block)
 	a.indexer.query = s.linear(m.Hidden, false, own.keys.of(weights.Whole("index_q_proj", m.KVHeads*d.Dim)))
@@ -54,7 +48,7 @@ func (a *blockSparseAttention) record(p *pass) {
 	p.allGather()
 	p.project(a.qkv, p.normed, ops.Store, qkv)
 	p.project(a.indexKey, p.normed, ops.Store, indexKeys)
-	op := p.prepareSparseHeads(a.own, qkv, a.qNorm, a.kNorm, a.keys, a.values)
+	op := a.heads.prepare(p, qkv)
 	p.add(p.normedAndRotated(ops.NormRoPE{In: indexKeys, Heads: 1, HeadDim: a.indexer.Dim, Cache: a.indexer.keys(p).Tensor}, a.indexKeyNorm))
 	if p.cacheOnly {
 		p.release()
@@ -62,5 +56,5 @@ func (a *blockSparseAttention) record(p *pass) {
 	}
 	op.Picks, op.Block, op.Out = a.indexer.record(p, p.normed, ops.Rotation{Table: p.rope}), a.indexer.block, p.buffer(a.attended)
 	p.add(op)
-	p.addToResidual(a.out, op.Out, ops.Tensor{})
+	p.addToResidual(p.afterCache(a.out, a.heads.keys), op.Out, ops.Tensor{})
 }

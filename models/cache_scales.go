@@ -20,6 +20,9 @@ type scaledBlock struct {
 	cache  int
 	out    linear
 	latent bool // one row is both key and value
+
+	// Where no operation takes the factors, these weights do as they load: each is the last to multiply its side.
+	keyGains, valueGains []*weight
 }
 
 func (s scope) scalesCache(b scaledBlock) { s.model.needs.scaled = append(s.model.needs.scaled, b) }
@@ -50,12 +53,12 @@ func (m *Model) readCacheScales(c *weights.Checkpoint) (map[int]cacheScale, erro
 		i := slices.IndexFunc(m.needs.scaled, func(b scaledBlock) bool {
 			out := l.parts(b.out.weight)[0].Module
 			rest, within := strings.CutPrefix(name, out[:strings.LastIndexByte(out, '.')+1])
-			return within && m.holds(b.out.weight) && !strings.HasPrefix(rest, "indexer.")
+			return within && m.holds(b.out.weight) && !strings.HasPrefix(rest, "index")
 		})
 		if i < 0 {
 			if (scale < 1.0/448 || scale > 1) && !m.isExtra(c, name) {
 				return nil, fmt.Errorf("tensor %s is %g, so those keys or values do not fit in FP8 without a scale, "+
-					"and shunt has none for this kind of attention: keep the KV cache in BF16", name, scale)
+					"and shunt applies none there: keep the KV cache in BF16", name, scale)
 			}
 			continue
 		}
@@ -101,12 +104,20 @@ func (s cacheScale) factors() (keys, values float32) {
 	return 1 / cmp.Or(s.keys, 1), 1 / cmp.Or(s.values, 1)
 }
 
-// biasFactors returns those of the output projections' biases, which their GEMMs multiply by the values' scale too.
-func (s *Shard) biasFactors() map[*weight]float32 {
+// weightFactors returns those of the blocks' gains, and of the output projections' biases, which their GEMMs multiply by the
+// values' scale too.
+func (s *Shard) weightFactors() map[*weight]float32 {
 	factors := map[*weight]float32{}
 	for _, b := range s.model.needs.scaled {
+		keys, values := s.cacheScales[b.cache].factors()
+		for _, w := range b.keyGains {
+			factors[w] = keys
+		}
+		for _, w := range b.valueGains {
+			factors[w] = values
+		}
 		if b.out.bias != nil {
-			_, factors[b.out.bias] = s.cacheScales[b.cache].factors()
+			factors[b.out.bias] = values
 		}
 	}
 	return factors

@@ -1,9 +1,9 @@
 package models
 
 import (
-	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/shunt/shunt/internal/backendtest"
@@ -17,10 +17,13 @@ func scaleBytes(scale float32) []byte { return ops.Bytes([]ops.BFloat16{ops.ToBF
 func withFP8Cache(t *testing.T, open backendtest.Open, name string, keys, values float32) (*fixture, []float32, int32) {
 	t.Helper()
 	m := must(Open(filepath.Join("testdata", name), Precision{Cache: "fp8"}))
-	scales := map[string][]byte{}
-	for layer := 0; layer < m.Layers && keys != 0; layer++ {
-		scales[fmt.Sprintf("model.layers.%d.self_attn.k_proj.k_scale", layer)] = scaleBytes(keys)
-		scales[fmt.Sprintf("model.layers.%d.self_attn.v_scale", layer)] = scaleBytes(values)
+	scales, original := map[string][]byte{}, must(m.OpenCheckpoint(filepath.Join("testdata", name)))
+	defer original.Close()
+	for _, b := range m.needs.scaled {
+		if out := m.newLoader(original).parts(b.out.weight)[0].Module; keys != 0 {
+			scales[strings.TrimSuffix(out, filepath.Ext(out))+".k_proj.k_scale"] = scaleBytes(keys)
+			scales[strings.TrimSuffix(out, filepath.Ext(out))+".v_scale"] = scaleBytes(values)
+		}
 	}
 	f := loadModel(t, m, name, withTensors(t, name, scales), []ops.Backend{open(t)})
 	n, counts := len(f.tokens), must(f.backend.Alloc(ops.I32, len(f.tokens)))
@@ -40,15 +43,22 @@ func withFP8Cache(t *testing.T, open backendtest.Open, name string, keys, values
 // is applied.
 func TestCacheScales(t *testing.T) {
 	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) {
-		for _, name := range []string{"qwen3-fp8-cache", "gpt_oss", "deepseek_v2-fp8-cache"} { // a QK norm; a window and biases; MLA
+		for _, name := range []string{
+			"qwen3-fp8-cache", "gpt_oss", "deepseek_v2-fp8-cache", // a QK norm; a window and biases; MLA
+			"deepseek_v32", "deepseek_v4", "minimax_m3_vl_text", "qwen4_exp",
+		} {
 			t.Run(name, func(t *testing.T) {
-				f, plain, _ := withFP8Cache(t, open, name, 0, 0)
-				_, scaled, saturated := withFP8Cache(t, open, name, 0.2, 0.1)
+				fit := [][2]float32{{0, 0}, {0.2, 0.1}}
+				if name == "deepseek_v4" { // the least numbers matter to it, so both runs keep those
+					fit = [][2]float32{{0.025, 0.025}, {0.0125, 0.0125}}
+				}
+				f, plain, _ := withFP8Cache(t, open, name, fit[0][0], fit[0][1])
+				_, scaled, saturated := withFP8Cache(t, open, name, fit[1][0], fit[1][1])
 				if ratio := f.ratioOf(scaled, plain); !(ratio < 1) || saturated != 0 {
 					t.Errorf("scales that fit moved the logprobs by %.2f of BF16's error, and %d channels saturated", ratio, saturated)
 				}
 				tooSmall := [][2]float32{{0x1p-14, 1}, {1, 0x1p-14}}
-				if name == "deepseek_v2-fp8-cache" {
+				if strings.HasPrefix(name, "deepseek") { // one row is both
 					tooSmall = [][2]float32{{0x1p-14, 0x1p-14}}
 				}
 				for _, scales := range tooSmall {
@@ -84,7 +94,7 @@ func TestCacheScalesThatCannotBeAppliedAreRefused(t *testing.T) {
 }
 
 func TestEveryFP8CacheIsChecked(t *testing.T) {
-	for _, name := range []string{"deepseek_v32", "deepseek_v4", "minimax_m3_vl_text", "qwen4_exp_text", "gemma4_text"} {
+	for _, name := range []string{"deepseek_v32", "deepseek_v4", "minimax_m3_vl_text", "qwen4_exp", "gemma4_text"} {
 		f, _, saturated := withFP8Cache(t, backendtest.CPU, name, 0, 0)
 		step, _ := f.step(f.loaded, 0, len(f.tokens))
 		step.Saturated = must(f.backend.Alloc(ops.I32, len(f.tokens)))

@@ -49,9 +49,12 @@ func (s scope) compressedAttention(d arch.CompressedAttention) *compressedAttent
 		a.outDown = append(a.outDown, s.linear(m.Heads/d.Groups*m.HeadDim, false, group.of(weights.Whole("wo_a", d.Groups*d.OutRank))))
 	}
 	a.outUp = s.mixerOutput("wo_b", groups.times(d.OutRank), false)
+	gains := []*weight{a.keyNorm}
 	if d.Ratio > 0 {
 		a.compressor, a.entries = s.compressor(d, m.HeadDim), s.entries(d.Ratio, m.HeadDim, d.Indexer.TopK*d.Ratio)
+		gains = append(gains, a.compressor.norm)
 	}
+	s.scalesCache(scaledBlock{cache: a.recent, out: a.outUp, latent: true, keyGains: gains})
 	if s := s.in("indexer"); d.Indexer.TopK > 0 {
 		a.indexer, a.indexCompressor = s.weightedIndexer(d.Indexer, d.QueryRank, d.Ratio), s.compressor(d, d.Indexer.Dim)
 	}
@@ -101,6 +104,8 @@ func (a *compressedAttention) record(p *pass) {
 		p.release()
 		return
 	}
+	factor, _ := p.cacheScales[a.recent].factors()
+	op.Scale /= factor
 	p.add(op)
 	a.recordOutput(p, rotation)
 }
@@ -121,5 +126,5 @@ func (a *compressedAttention) recordOutput(p *pass, rotation ops.Rotation) {
 		join.Parts = append(join.Parts, asWords(low.At(group)))
 	}
 	p.add(join)
-	p.addToResidual(a.outUp, p.buffer(a.lowOut), ops.Tensor{})
+	p.addToResidual(p.afterCache(a.outUp, a.recent), p.buffer(a.lowOut), ops.Tensor{})
 }

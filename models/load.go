@@ -33,7 +33,7 @@ func (s *Shard) Load(ctx context.Context, b ops.Backend, c *weights.Checkpoint) 
 func (s *Shard) load(ctx context.Context, b ops.Backend, m *Model, c *weights.Checkpoint) error {
 	const mostCopiers = 16 // they fill a PCIe link
 	readers, l := runtime.GOMAXPROCS(0), m.newLoader(c)
-	l.factors = s.biasFactors()
+	l.factors = s.weightFactors()
 	if !m.formats.converts() {
 		readers = min(readers, mostCopiers)
 	}
@@ -159,7 +159,7 @@ func (l loader) find(w *weight, p weights.Part, expert int) (weights.Stored, err
 // load fills one copy of a weight.
 func (l loader) load(b ops.Backend, w *weight, dst ops.Matrix, expert int) error {
 	if w.made {
-		return w.fillRandomly(b, dst, expert)
+		return ops.Fill(b, dst.Tensor, bytes.NewReader(ops.Bytes(slices.Repeat([]float32{cmp.Or(l.factors[w], 1)}, w.rows()))))
 	}
 	return l.checkpoint.Guard(func() error {
 		if w.transposeRows > 0 {
