@@ -1,6 +1,10 @@
 package cuda
 
-import "github.com/shunt/shunt/ops"
+import (
+	"os"
+
+	"github.com/shunt/shunt/ops"
+)
 
 // indexerArgs is Indexer in kernels/indexer.cuh.
 type indexerArgs struct {
@@ -9,32 +13,72 @@ type indexerArgs struct {
 	firstToken, roundTokens, scoreStride  int32
 }
 
+// mostRoundTokens is the least threads of a kernel that scores, each of which looks up one token.
+const mostRoundTokens = 256
+
 // indexer plans two kernels for each round of tokens: their scores, and the top-k of those.
 func (p *planner) indexer(op ops.Indexer) {
-	const scoreThreads, selectThreads = 256, 512
+	const selectThreads = 512
 	b := op.Batch
 	shape := p.cacheShape(op.Keys.Tensor, op.Heads(), 1, 0)
 	shape["kDim"], shape["kRatio"], shape["kTopK"] = op.Keys.Dim(2), op.Keys.Ratio, op.Picks.Dim(2)
 	shape["kBlock"], shape["kLocal"] = op.Block, op.Local
-	tileTokens := 1 // decodes share no keys
-	if b.Chunks.Max > 0 {
-		tileTokens = scoreThreads / 32
+	score := p.indexerScoreMMA(op, shape)
+	if p.scoresOnWGMMA(op) {
+		score = p.indexerScoreWGMMA(op, shape)
 	}
-	score := newKernel("indexer_score", shape, constants{"kTileTokens": tileTokens, "kThreads": scoreThreads})
-	pick := newKernel("indexer_select", shape, constants{"kThreads": selectThreads})
-	scoreBlocks := p.multiprocessors
-	if op.Heads() <= 8 { // few queries leave the registers for more blocks
-		scoreBlocks *= 2
-	}
+	round, pickers := min(op.Scores.Dim(0), mostRoundTokens), op.Picks.Dim(1)
+	cluster := p.selectCluster(min(round, b.Tokens.Max)*pickers, op.Scores.Dim(2))
+	pick := newKernel("indexer_select", shape, constants{"kThreads": selectThreads, "kCluster": cluster})
 
-	round := min(op.Scores.Dim(0), scoreThreads)
 	for first := 0; first < b.Tokens.Max; first += round {
 		tokens := min(round, b.Tokens.Max-first)
-		args := []any{indexerArgs{
+		score.args = []any{indexerArgs{
 			newBatchArgs(b), op.Queries.Addr, op.Weights.Addr, op.Keys.Addr, op.Scores.Addr, op.Picks.Addr,
 			int32(first), int32(tokens), int32(op.Scores.Dim(2)),
 		}}
-		p.add(launch{kernel: score, blocks: scoreBlocks, threads: scoreThreads, args: args})
-		p.add(launch{kernel: pick, blocks: tokens * op.Picks.Dim(1), threads: selectThreads, args: args})
+		p.add(score)
+		p.add(launch{kernel: pick, blocks: tokens * pickers * cluster, threads: selectThreads, args: score.args})
 	}
+}
+
+// indexerScoreMMA returns a launch without its arguments, which any card can run, of any shape.
+func (t target) indexerScoreMMA(op ops.Indexer, shape constants) launch {
+	const threads = mostRoundTokens
+	tileTokens := 1 // decodes share no keys
+	if op.Batch.Chunks.Max > 0 {
+		tileTokens = threads / 32
+	}
+	blocks := t.multiprocessors
+	if op.Heads() <= 8 { // few queries leave the registers for more blocks
+		blocks *= 2
+	}
+	return launch{kernel: newKernel("indexer_score", shape, constants{"kTileTokens": tileTokens, "kThreads": threads}), blocks: blocks, threads: threads}
+}
+
+func (t target) scoresOnWGMMA(op ops.Indexer) bool {
+	heads := op.Heads()
+	return os.Getenv("X_SPARSE_SCORE") != "" && t.wgmma && op.Block == 1 && op.Keys.DType == ops.BF16 && op.Keys.Dim(2)%panelK == 0 && heads >= 16 && heads == ceilPow2(heads)
+}
+
+// indexerScoreWGMMA returns a launch without its arguments.
+func (t target) indexerScoreWGMMA(op ops.Indexer, shape constants) launch {
+	const tileKeys, mostColumns = 64, 256
+	consumers, tokens, stages := 1, 1, 8 // decodes share no keys
+	if op.Batch.Chunks.Max > 0 {
+		consumers, tokens, stages = 2, mostColumns/op.Heads(), 5
+	}
+	k := newKernel("indexer_score_wgmma", shape, constants{"kConsumers": consumers, "kTokens": tokens, "kStages": stages, "kTurns": os.Getenv("X_SPARSE_SCORE") == "2"})
+	k.shared = (consumers*tokens*op.Heads()+stages*tileKeys)*2*op.Keys.Dim(2) + panelAlignment
+	return launch{kernel: k, blocks: t.multiprocessors, threads: (consumers + 1) * warpgroup}
+}
+
+// selectCluster returns how many blocks share a row of picks: several if few long rows would leave the card idle.
+func (t target) selectCluster(rows, candidates int) int {
+	const leastSlice = 1024
+	cluster := 1
+	for os.Getenv("X_SPARSE_SELECT") != "" && cluster < t.largestCluster && rows*cluster <= t.multiprocessors && 2*cluster*leastSlice <= candidates {
+		cluster *= 2
+	}
+	return cluster
 }

@@ -14,6 +14,13 @@ type mlaArgs struct {
 	eps, scale                                       float32
 }
 
+// A block of kernels/mla_pipeline.cuh.
+const (
+	mlaPipelineTile    = 64 // rows, and keys
+	mlaPipelineShared  = 26*mlaPipelineTile*panelRowBytes + panelAlignment
+	mlaPipelineThreads = 4 * warpgroup
+)
+
 // mla plans multi-head latent attention: RoPE and the write to the KV cache, the absorbed form for decodes and short
 // chunks, and the expanded form for long ones.
 func (p *planner) mla(op ops.MLA) {
@@ -68,7 +75,7 @@ func (p *planner) attendAbsorbed(op ops.MLA, shape constants, args mlaArgs) {
 
 // mlaWGMMA plans Hopper's attention for decodes and chunks alike, and the merge of the contexts that it splits.
 func (p *planner) mlaWGMMA(op ops.MLA, shape constants, args mlaArgs) {
-	const tileRows, panels, panelBytes, splitBytes = 64, 26, 64 * 128, 16
+	const tileRows, splitBytes = mlaPipelineTile, 16
 	heads, latentDim, width := op.KeyUp.Dim(0), op.KeyUp.Dim(1), op.Cache.Dim(2)
 	columns := ceilDiv(heads, tileRows)
 	blocks, unitRows := max(1, p.multiprocessors/columns), max(1, tileRows/heads)*heads
@@ -82,9 +89,9 @@ func (p *planner) mlaWGMMA(op ops.MLA, shape constants, args mlaArgs) {
 	queries := op.Scratch
 	queries.Shape = []int{op.Batch.Tokens.Max * heads, width + latentDim}
 	k := newKernel("mla_wgmma", shape, schedule, constants{"kCluster": 2 - columns%2})
-	k.shared = panels*panelBytes + panelAlignment
+	k.shared = mlaPipelineShared
 	p.add(launch{
-		kernel: k, blocks: columns, blockRows: blocks, threads: 4 * warpgroup,
+		kernel: k, blocks: columns, blockRows: blocks, threads: mlaPipelineThreads,
 		args: []any{args, tensorMap{queries, ops.PageSize, 128}, tensorMap{op.Cache, ops.PageSize, 128}, partials, splits},
 	})
 	if !p.deterministic {

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"math"
+	"os"
 
 	"github.com/shunt/shunt/ops"
 )
@@ -27,6 +28,10 @@ func (p *planner) attendSparsely(op ops.SparseAttention, queries, out headRows, 
 		width += valueDim
 	}
 	rows := min(max(ceilPow2(group), 16), 64)
+	onWGMMA := os.Getenv("X_SPARSE_ATTEND") != "" && p.attendsOnWGMMA(op, valueDim)
+	if onWGMMA {
+		rows = mlaPipelineTile
+	}
 	blocks, parts := tokens*op.KVHeads*ceilDiv(group, rows), 1
 	var partials uint64
 	if fitting := p.multiprocessors * min(64/rows, 2); !p.deterministic && 0 < blocks && 2*blocks <= fitting {
@@ -44,24 +49,45 @@ func (p *planner) attendSparsely(op ops.SparseAttention, queries, out headRows, 
 		shape["kQueryRow"] = op.Queries.Dim(1)
 	}
 	tile, shared, threads := mlaTile(rows, valueDim, width)
-	attend := newKernel("sparse_attention", shape, tile, constants{"kParts": 0})
-	attend.shared = shared
-	p.add(launch{kernel: attend, blocks: blocks, blockRows: parts, threads: threads, args: args})
+	if onWGMMA {
+		tile = constants{"kTileKeys": mlaPipelineTile}
+		attend := newKernel("sparse_attention_wgmma", shape, tile, constants{"kPrefetch": os.Getenv("X_SPARSE_ATTEND") == "2"})
+		attend.shared = mlaPipelineShared
+		p.add(launch{kernel: attend, blocks: min(blocks*parts, p.multiprocessors), threads: mlaPipelineThreads, args: args})
+	} else {
+		attend := newKernel("sparse_attention", shape, tile, constants{"kParts": 0})
+		attend.shared = shared
+		p.add(launch{kernel: attend, blocks: blocks, blockRows: parts, threads: threads, args: args})
+	}
 	if parts > 1 {
 		p.add(launch{kernel: newKernel("sparse_attention_merge", shape, tile), blocks: tokens * op.Heads, threads: valueDim / 4, args: args})
 	}
 }
 
+// attendsOnWGMMA reports whether the keys are rows that kernels/mla_pipeline.cuh takes.
+func (t target) attendsOnWGMMA(op ops.SparseAttention, valueDim int) bool {
+	shared := op.KVHeads == 1 && !op.Values.Present()
+	return t.wgmma && shared && sparseCache(op).DType == ops.BF16 && valueDim == 512 && op.KeyDim()%panelK == 0
+}
+
+// sparseCache returns one of an operation's caches, which all have one type.
+func sparseCache(op ops.SparseAttention) ops.Tensor {
+	if op.Keys.Present() {
+		return op.Keys.Tensor
+	}
+	return op.Recent
+}
+
 // sparseShape returns those constants of kernels/sparse_attention.cuh that describe the keys.
 func (t target) sparseShape(op ops.SparseAttention) constants {
-	cache, ratio, topK := op.Recent, 0, 0
+	ratio, topK := 0, 0
 	if op.Keys.Present() {
-		cache, ratio = op.Keys.Tensor, op.Keys.Ratio
+		ratio = op.Keys.Ratio
 	}
 	if op.Picks.Present() {
 		topK = op.Picks.Dim(2)
 	}
-	shape := t.cacheShape(cache, op.Heads, op.KVHeads, 0)
+	shape := t.cacheShape(sparseCache(op), op.Heads, op.KVHeads, 0)
 	shape["kKeyDim"], shape["kValuesApart"], shape["kSinks"] = op.KeyDim(), op.Values.Present(), op.Sinks.Present()
 	shape["kRecent"], shape["kRatio"], shape["kTopK"], shape["kBlock"] = op.Window, ratio, topK, op.Block
 	shape["kTail"], shape["kOneList"] = op.Tail, op.Picks.Present() && op.Picks.Dim(1) == 1

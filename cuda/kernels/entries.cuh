@@ -2,10 +2,13 @@
 #pragma once
 #include "kv_cache.cuh"
 
+DEVICE int sequenceOf(const Batch& b, int token) {
+  return findOwner(token, 0, *b.decodes + *b.chunks, [&](int s) { return b.starts[s]; });
+}
+
 // Returns the block table of a token's sequence.
 DEVICE const int* blockTableOf(const Batch& b, int token) {
-  const int sequence = findOwner(token, 0, *b.decodes + *b.chunks, [&](int s) { return b.starts[s]; });
-  return b.blockTables + b.blockTableStarts[sequence];
+  return b.blockTables + b.blockTableStarts[sequenceOf(b, token)];
 }
 
 // Returns where an entry lies among all the rows of its cache: in the page of its last token.

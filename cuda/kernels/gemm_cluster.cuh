@@ -1,4 +1,4 @@
-// Hopper's thread block clusters, as the tiled GEMMs and mla_wgmma use them. A "twin" is the same place in the shared
+// Hopper's thread block clusters, whose blocks reach each other's shared memory. A "twin" is the same place in the shared
 // memory of one of the cluster's blocks.
 #pragma once
 #include "hopper.cuh"
@@ -17,6 +17,15 @@ DEVICE u32 twinAddress(const void* p, int block) {
 
 DEVICE void arriveAtTwin(MBarrier& barrier, int block) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twinAddress(&barrier, block)) : "memory");
+}
+
+DEVICE uint4 loadFromTwin(const uint4& words, int block) {
+  uint4 v;
+  asm volatile("ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "r"(twinAddress(&words, block))
+               : "memory");
+  return v;
 }
 
 DEVICE void storeToTwin(u64& word, int block, u64 value) {

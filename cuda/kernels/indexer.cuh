@@ -12,7 +12,7 @@ struct Indexer : Batch {
   const bf16* queries;   // [tokens, kHeads, kDim]
   const float* weights;  // [tokens, kHeads], or null for 1
   const typename KVCache<Shape>::Cached* keys;
-  u32* scores;  // [roundTokens, kPickers, scoreStride], as orderedBits gives them
+  u32* scores;  // [roundTokens, kPickers, scoreStride], as scoreKey gives them
   int* picks;   // [tokens, kPickers, kTopK]
   int firstToken, roundTokens, scoreStride;
 
@@ -22,6 +22,9 @@ struct Indexer : Batch {
   DEVICE int candidates(int row) const { return ceilDiv(entries(row), kBlock); }
   DEVICE u32* scoresOf(int row, int picker) const { return scores + u64(row * kPickers + picker) * scoreStride; }
 };
+
+// Returns an integer that compares as a score does. NaN counts as the least.
+DEVICE u32 scoreKey(float score) { return orderedBits(fmaxf(score, -infinity())); }
 
 // Returns the sum over the threads before this one. The whole block calls it.
 DEVICE int sumBefore(int x) {

@@ -92,8 +92,6 @@ struct IndexerScore {
     }
   };
 
-  static DEVICE u32 keyOf(float score) { return orderedBits(fmaxf(score, -infinity())); }
-
   static DEVICE void scoreEntries(const Queries& q, const Keys& k, u32* scores, int first, int entries) {
     float sums[2] = {};
 #pragma unroll
@@ -106,7 +104,7 @@ struct IndexerScore {
     }
     const float upper = reduceLanes<1, 4>(sums[0], Sum()), lower = reduceLanes<1, 4>(sums[1], Sum());
     const int t = laneId() % 4, entry = first + laneId() / 4 + 8 * t;
-    if (t < 2 && entry < entries) scores[entry] = keyOf(t == 0 ? upper : lower);
+    if (t < 2 && entry < entries) scores[entry] = scoreKey(t == 0 ? upper : lower);
   }
 
   // Best has the largest products so far of this lane's two heads. At a block's end they are written, and start anew.
@@ -121,7 +119,7 @@ struct IndexerScore {
       const float score = reduceLanes<4>(best[i], Max());
       const int block = first / kBlock, head = 2 * laneId() + i;
       const bool local = block >= ceilDiv(entries, kBlock) - Shape::kLocal;
-      if (head < kHeads) a.scoresOf(row, head)[block] = keyOf(local ? infinity() : score);
+      if (head < kHeads) a.scoresOf(row, head)[block] = scoreKey(local ? infinity() : score);
       best[i] = -infinity();
     }
   }

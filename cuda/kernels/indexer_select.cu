@@ -1,20 +1,43 @@
-// The top-k of the lightning indexer (ops.Indexer), for one round of tokens. A block takes one row of picks.
+// The top-k of the lightning indexer (ops.Indexer), for one round of tokens. A cluster of kCluster blocks takes one row
+// of picks, and each block a slice of its candidates.
 //
 // It sorts nothing. A radix select finds the least score that is picked, 11 bits at a time. Then each warp takes a run
 // of the candidates, and writes those that reach it in their order, of the ties only the first few.
 //
-// Shape: that of indexer.cuh; kThreads.
+// Shape: that of indexer.cuh; kThreads; kCluster, which is 1 on cards without clusters.
+#include "gemm_cluster.cuh"
 #include "indexer.cuh"
 
 template <class Shape>
 struct IndexerSelect {
-  static constexpr int kThreads = Shape::kThreads, kTopK = Shape::kTopK;
+  static constexpr int kThreads = Shape::kThreads, kTopK = Shape::kTopK, kCluster = Shape::kCluster;
   static constexpr int kDigitBits = 11, kDigits = 1 << kDigitBits, kThreadDigits = kDigits / kThreads;
 
   struct Threshold {
     u32 score;
     int ties;  // how many of the picks have just that score
   };
+
+  static_assert(kThreadDigits == 4, "a thread reads its digits' counts at once");
+
+  static DEVICE void syncRow() {
+    if constexpr (kCluster > 1) syncCluster();
+    else __syncthreads();
+  }
+
+  // Returns the sum of some counts over the first so many of the row's blocks.
+  static DEVICE uint4 addBlocks(const uint4& counts, int blocks) {
+    if constexpr (kCluster == 1) return blocks > 0 ? counts : uint4{};
+    else {
+    uint4 sum = {};
+#pragma unroll
+    for (int block = 0; block < kCluster; block++) {
+      const uint4 x = loadFromTwin(counts, block);
+      if (block < blocks) sum = {sum.x + x.x, sum.y + x.y, sum.z + x.z, sum.w + x.w};
+    }
+    return sum;
+}
+  }
 
   // The scores of candidates `first` to first + 3, as far as they lie before `end`.
   struct Four {
@@ -32,7 +55,7 @@ struct IndexerSelect {
   };
 
   // Takes the candidates from begin to end in steps of kStride, of which this thread has the four at `own`. All threads
-  // take every step. Several loads are on their way at once, since a long row has one block, and would wait for each.
+  // take every step. Several loads are on their way at once, since a long row has few blocks, and would wait for each.
   template <int kStride, class Visit>
   static DEVICE void walk(const u32* scores, int begin, int end, int own, Visit visit) {
     constexpr int kLoads = 8;
@@ -50,31 +73,34 @@ struct IndexerSelect {
   }
 
   // The digits start at bits 21, 10 and 0. The last two share a bit, which does no harm.
-  static DEVICE Threshold findThreshold(const u32* scores, int candidates) {
-    __shared__ int counts[kDigits];
+  static DEVICE Threshold findThreshold(const u32* scores, int begin, int end) {
+    __shared__ uint4 histograms[2][kThreads];  // other blocks may still read that of the pass before
     __shared__ Threshold narrowed;
     Threshold found = {0, kTopK};
     u32 known = 0;  // the bits of found.score that are settled
 #pragma unroll 1
     for (int pass = 0; pass < 3; pass++) {
       const int shift = max(32 - kDigitBits * (pass + 1), 0);
-      for (int i = threadIdx.x; i < kDigits; i += kThreads) counts[i] = 0;
+      uint4* histogram = histograms[pass % 2];
+      u32* counts = &histogram->x;
+      histogram[threadIdx.x] = {};
       __syncthreads();
-      walk<4 * kThreads>(scores, 0, candidates, 4 * threadIdx.x, [&](const Four& four) {
+      walk<4 * kThreads>(scores, begin, end, 4 * threadIdx.x, [&](const Four& four) {
         four.each([&](int, u32 score) {
           if ((score & known) == found.score) atomicAdd(&counts[score >> shift & kDigits - 1], 1);
         });
       });
-      __syncthreads();
+      syncRow();
 
       // Threads take the digits from the highest down.
       const int highest = kDigits - 1 - threadIdx.x * kThreadDigits;
-      int own = 0;
-      for (int i = 0; i < kThreadDigits; i++) own += counts[highest - i];
-      int wanted = found.ties - sumBefore(own);
+      const uint4 all = addBlocks(histogram[highest / kThreadDigits], kCluster);
+      const int own[] = {int(all.w), int(all.z), int(all.y), int(all.x)};
+      int wanted = found.ties - sumBefore(own[0] + own[1] + own[2] + own[3]);
+#pragma unroll
       for (int i = 0; i < kThreadDigits; i++) {
-        if (wanted > 0 && wanted <= counts[highest - i]) narrowed = {found.score | u32(highest - i) << shift, wanted};
-        wanted -= counts[highest - i];
+        if (wanted > 0 && wanted <= own[i]) narrowed = {found.score | u32(highest - i) << shift, wanted};
+        wanted -= own[i];
       }
       __syncthreads();
       found = narrowed, known |= u32(kDigits - 1) << shift;
@@ -82,14 +108,20 @@ struct IndexerSelect {
     return found;
   }
 
-  static DEVICE void writePicks(const u32* scores, int candidates, Threshold least, int* picks) {
-    const int run = ceilDiv(candidates, 4 * kThreads) * 128, begin = warpId() * run, end = min(begin + run, candidates);
+  static DEVICE void writePicks(const u32* scores, int blockBegin, int blockEnd, Threshold least, int* picks) {
+    const int run = ceilDiv(blockEnd - blockBegin, 4 * kThreads) * 128;
+    const int begin = blockBegin + warpId() * run, end = min(begin + run, blockEnd);
     int above = 0, tied = 0;
     walk<128>(scores, begin, end, 4 * laneId(), [&](const Four& four) {
       four.each([&](int, u32 score) { above += score > least.score, tied += score == least.score; });
     });
+    __shared__ uint4 ofBlock;
+    const int aboveBefore = sumBefore(above), tiedBefore = sumBefore(tied);
+    if (threadIdx.x == kThreads - 1) ofBlock = {u32(aboveBefore + above), u32(tiedBefore + tied)};
+    syncRow();
     // From here on they count the candidates before those that the warp is at.
-    above = __shfl_sync(kAllLanes, sumBefore(above), 0), tied = __shfl_sync(kAllLanes, sumBefore(tied), 0);
+    const uint4 earlier = addBlocks(ofBlock, blockIdx.x % kCluster);
+    above = earlier.x + __shfl_sync(kAllLanes, aboveBefore, 0), tied = earlier.y + __shfl_sync(kAllLanes, tiedBefore, 0);
 
     constexpr int kTie = 1 << 16;  // so that one scan adds up both counts
     walk<128>(scores, begin, end, 4 * laneId(), [&](const Four& four) {
@@ -107,22 +139,30 @@ struct IndexerSelect {
       }
       above += all % kTie, tied += all / kTie;
     });
+    if constexpr (kCluster > 1) syncCluster();  // other blocks may still read this one's counts
   }
 };
 
 template <class Shape>
-__global__ void __launch_bounds__(Shape::kThreads) indexer_select(const __grid_constant__ Indexer<Shape> a) {
+__global__ void
+#if __CUDA_ARCH__ >= 900
+__cluster_dims__(Shape::kCluster, 1, 1)
+#endif
+__launch_bounds__(Shape::kThreads) indexer_select(const __grid_constant__ Indexer<Shape> a) {
   using Select = IndexerSelect<Shape>;
-  constexpr int kPickers = Indexer<Shape>::kPickers;
-  const int row = blockIdx.x / kPickers, picker = blockIdx.x % kPickers;
+  constexpr int kPickers = Indexer<Shape>::kPickers, kCluster = Shape::kCluster;
+  const int row = blockIdx.x / kCluster / kPickers, picker = blockIdx.x / kCluster % kPickers;
+  const int block = blockIdx.x % kCluster;
   pdlWait();
   if (!a.isLive(row)) return;
   const int candidates = a.candidates(row);
   int* picks = a.picks + (u64(a.firstToken + row) * kPickers + picker) * Shape::kTopK;
   if (candidates <= Shape::kTopK) {
-    for (int i = threadIdx.x; i < candidates; i += Shape::kThreads) picks[i] = i;
+    for (int i = block * Shape::kThreads + threadIdx.x; i < candidates; i += kCluster * Shape::kThreads) picks[i] = i;
     return;
   }
   const u32* scores = a.scoresOf(row, picker);
-  Select::writePicks(scores, candidates, Select::findThreshold(scores, candidates), picks);
+  const int slice = ceilDiv(candidates, 128 * kCluster) * 128, begin = block * slice;
+  const int end = max(min(begin + slice, candidates), begin);
+  Select::writePicks(scores, begin, end, Select::findThreshold(scores, begin, end), picks);
 }

@@ -18,24 +18,17 @@
 // Shape: that of mla.cuh; kBlocks, the blocks of a column; kSplit, to allow cuts, which change the order of sums.
 #pragma once
 #include "mla.cuh"
+#include "mla_job.cuh"
 
 template <class Shape>
 struct MlaSchedule {
+  using Job = MlaJob;
   static constexpr int kHeads = Shape::kHeads, kLatentDim = Shape::kLatentDim, kBlocks = Shape::kBlocks;
-  static constexpr int kTileRows = 64, kTileKeys = 64;
+  static constexpr int kTileRows = Job::kTileRows, kTileKeys = Job::kTileKeys;
   static constexpr int kUnitTokens = kHeads < kTileRows ? kTileRows / kHeads : 1, kUnitRows = kUnitTokens * kHeads;
 
   // What it costs to begin and end a job, and to write and merge partial results, in the time of a tile.
   static constexpr int kJobCost = 1, kMergeCost = 3;
-  static constexpr int kWhole = -1;
-
-  struct Job {
-    int firstRow, rows;       // among the step's; no rows end a block's jobs
-    int firstPosition, keys;  // the first token's position, and the keys that the last token sees
-    int table;                // where the sequence's block table begins
-    int beginTile, endTile;
-    int partial;  // where the result goes, or kWhole
-  };
 
   // A unit's results over a part of its context, as Merged takes them.
   struct Partial {
@@ -99,7 +92,7 @@ struct MlaSchedule {
         part = cell - unitCell, parts = ceilDiv(tiles, each);
         job.beginTile = part * each, job.endTile = min(job.beginTile + each, tiles);
       }
-      job.partial = parts == 1 ? kWhole : partialOf(block - part, part);
+      job.partial = parts == 1 ? Job::kWhole : partialOf(block - part, part);
       return parts;
     }
   };

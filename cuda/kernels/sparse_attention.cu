@@ -24,10 +24,7 @@ __global__ void __launch_bounds__(MlaTile<Shape, SparseAttention<Shape>>::kThrea
   const auto split = a.splitOf(token);
   if (part >= split.parts) return;
 
-  if (Shape::kRecent > 0 && threadIdx.x == 0) {  // Tile::run starts with a barrier
-    const int end = a.positions[token] + 1, keys = min(end, Shape::kRecent);
-    a.window() = {blockTableOf(a.windowBatch, token), end - keys, keys};
-  }
+  if (Shape::kRecent > 0 && threadIdx.x == 0) a.window() = a.windowOf(token);  // Tile::run starts with a barrier
   const int keys = a.countKeys(token), tiles = ceilDiv(keys, kTileKeys);
   const QueryTile<Shape> tile = {
       min(kTileRows, kGroup - firstRow), kvHead, firstRow, token, keys - 1, blockTableOf(a, token)};

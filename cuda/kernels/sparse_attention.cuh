@@ -27,7 +27,6 @@ struct SparseAttention : Batch {
   using Partial = HeadPartial<kLatentDim>;
   using Split = HeadParts<kHeads>;
 
-  // The window of a block's token.
   struct Window {
     const int* table;
     int oldest, keys;
@@ -42,6 +41,7 @@ struct SparseAttention : Batch {
   float scale;  // of the scores, times log2(e)
   int mostParts;
 
+  // Returns the window of a block's token, for cachedRow.
   static DEVICE Window& window() {
     __shared__ Window ofBlock;
     return ofBlock;
@@ -61,23 +61,36 @@ struct SparseAttention : Batch {
     return {token * mostParts, max(min(ceilDiv(countKeys(token), Shape::kTileKeys) / 2, mostParts), 1)};
   }
 
+  DEVICE Window windowOf(int token) const {
+    if (kRecent == 0) return {};
+    const int end = positions[token] + 1, keys = min(end, kRecent);
+    return {blockTableOf(windowBatch, token), end - keys, keys};
+  }
+
+  // Returns which of the cache's entries is number i among those of a token and a KV head.
+  DEVICE u32 entryOf(int token, int kvHead, u32 i) const {
+    if constexpr (kTopK == 0) {
+      return i;
+    } else {
+      const u64 list = Shape::kOneList ? token : u64(token) * kKVHeads + kvHead;
+      const int block = i / kBlock, whole = Shape::kTail ? (positions[token] + 1) / kRatio / kBlock : 0;
+      const bool inTail = Shape::kTail && block >= min(whole, kTopK);
+      return (inTail ? whole : picks[list * kTopK + block]) * kBlock + i % kBlock;
+    }
+  }
+
+  DEVICE const Cached* windowRow(const Window& w, int kvHead, int key) const {
+    return recent + (entryRow<1>(w.table, w.oldest + key) * kKVHeads + kvHead) * kWidth;
+  }
+  DEVICE const Cached* keysRow(const int* table, int kvHead, int entry) const {
+    return keys + (entryRow<kRatio ? kRatio : 1>(table, entry) * kKVHeads + kvHead) * kWidth;
+  }
+
   template <class Tile>
   DEVICE const Cached* cachedRow(const Tile& tile, int key) const {
-    const auto at = [&](const Cached* cache, u64 row) { return cache + (row * kKVHeads + tile.kvHead) * kWidth; };
-    const auto inWindow = [&] { return at(recent, entryRow<1>(window().table, window().oldest + key)); };
-    if constexpr (kRatio == 0) {
-      return inWindow();
-    } else {
-      if (kRecent > 0 && key < window().keys) return inWindow();
-      u32 entry = kRecent > 0 ? key - window().keys : key;
-      if constexpr (kTopK > 0) {
-        const u64 list = Shape::kOneList ? tile.firstToken : u64(tile.firstToken) * kKVHeads + tile.kvHead;
-        const int block = entry / kBlock, whole = Shape::kTail ? (positions[tile.firstToken] + 1) / kRatio / kBlock : 0;
-        const bool inTail = Shape::kTail && block >= min(whole, kTopK);
-        entry = (inTail ? whole : picks[list * kTopK + block]) * kBlock + entry % kBlock;
-      }
-      return at(keys, entryRow<kRatio>(tile.table, entry));
-    }
+    const int inWindow = kRecent > 0 ? window().keys : 0;
+    if (kRatio == 0 || kRecent > 0 && key < inWindow) return windowRow(window(), tile.kvHead, key);
+    return keysRow(tile.table, tile.kvHead, entryOf(tile.firstToken, tile.kvHead, key - inWindow));
   }
 
   DEVICE long long valueOffset() const { return values - keys; }

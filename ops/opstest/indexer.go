@@ -27,6 +27,7 @@ func indexerCases() (cases []testCase) {
 		{"", indexerShape{heads: 5, dim: 32, topK: 11, ratio: 1, block: 1}},
 		{"", indexerShape{heads: 16, dim: 64, topK: 40, ratio: 4, block: 1, fp8: true}},
 		{"", indexerShape{heads: 3, dim: 32, topK: 4, ratio: 1, block: 48, local: 2}},
+		{"", indexerShape{heads: 32, dim: 64, topK: 40, ratio: 4, block: 1}},
 		{published, indexerShape{heads: 64, dim: 128, topK: 2048, ratio: 1, block: 1}},
 		{published, indexerShape{heads: 4, dim: 128, topK: 16, ratio: 1, block: 128, local: 1}},
 	} {

@@ -31,6 +31,8 @@ func sparseCases() (cases []testCase) {
 		{"", sparseShape{heads: 4, kvHeads: 2, dim: 32, window: 5, sinks: true}},
 		{"", sparseShape{heads: 6, kvHeads: 2, dim: 96, ratio: 1, topK: 7, block: 48, values: true}},
 		{"", sparseShape{heads: 6, kvHeads: 2, dim: 256, ratio: 1, topK: 30, block: 4, values: true, tail: true}},
+		{"", sparseShape{heads: 3, kvHeads: 1, dim: 512, window: 70, ratio: 32, sinks: true}},
+		{published, sparseShape{heads: 8, kvHeads: 1, dim: 512, window: 128}},
 		{published, sparseShape{heads: 64, kvHeads: 1, dim: 512, window: 128, ratio: 4, topK: 512, block: 1, sinks: true}},
 		{published, sparseShape{heads: 64, kvHeads: 4, dim: 128, ratio: 1, topK: 16, block: 128, values: true, fp8: true}},
 	} {
@@ -45,6 +47,7 @@ func sparseCases() (cases []testCase) {
 	}{
 		{"", mlaShape{4, 32, 16, 16, 16, true, false}, 150, 140},
 		{"", mlaShape{4, 64, 0, 32, 16, false, false}, 9, 40},
+		{published, mlaShape{70, 512, 0, 16, 16, false, false}, 40, 40},
 		{published, mlaShape{128, 512, 64, 128, 128, true, false}, 2048, 4},
 	} {
 		name := fmt.Sprint("Sparse/", c.prefix, "mla_", c.mlaShape, "_top=", c.topK)

@@ -1,0 +1,160 @@
+// Attention to each token's own list of keys (ops.SparseAttention, and ops.MLA with picks), for Hopper and a BF16 cache
+// with one KV head, whose rows of 512 or 576 channels hold the values too.
+//
+// A job is up to 64 heads of one token, over one part of its list, and the blocks take the jobs in turn. So the blocks
+// that have a token's other heads read its keys at the same time. mla_pipeline.cuh does the arithmetic.
+//
+// A key's address is two dependent loads away: its pick, and then its page. The scheduler runs ahead and writes the
+// addresses of each tile's rows to shared memory, so that the three loaders never wait for those.
+//
+// Shape: that of sparse_attention.cuh.
+#include "mla_pipeline.cuh"
+#include "sparse_attention.cuh"
+
+template <class Shape>
+struct SparseAttentionWgmma {
+  using Op = SparseAttention<Shape>;
+  using Pipeline = MlaPipeline<Op, 1, true>;
+  using Job = MlaJob;
+  using Shared = typename Pipeline::Shared;
+  static constexpr int kHeads = Shape::kHeads, kTileRows = Job::kTileRows, kTileKeys = Job::kTileKeys;
+  static constexpr int kColumns = ceilDiv(kHeads, kTileRows), kLoaders = 3, kLists = 8;
+
+  static_assert(Shape::kKVHeads == 1 && !Shape::kValuesApart, "all heads share one row for each key");
+  static_assert(Shape::kTileKeys == kTileKeys && kTileRows == kTileKeys, "the queries come as a tile");
+
+  struct Partials {
+    typename Op::Partial* ofHeads;
+
+    DEVICE float4* out(const Job& job, int row) const { return ofHeads[job.partial + row].out; }
+    DEVICE float2& weight(const Job& job, int row) const { return ofHeads[job.partial + row].weight; }
+  };
+
+  // A ring of the addresses of tiles' rows.
+  struct Lists {
+    MBarrier written[kLists], read[kLists];
+    const void* rows[kLists][kTileKeys];
+
+    // Lane i gives rows i and i + 32.
+    DEVICE void write(Ring<kLists>& ring, const void* low, const void* high) {
+      read[ring.slot].await(ring.lap ^ 1);
+      rows[ring.slot][laneId()] = low, rows[ring.slot][laneId() + 32] = high;
+      written[ring.slot].arrive();
+      ring.advance();
+    }
+  };
+
+  static DEVICE void listQueries(const Op& a, const Job& job, Lists& lists, Ring<kLists>& ring) {
+    const bf16* rows[2];
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+      rows[i] = a.absorbed(job.firstRow / kHeads, job.firstRow % kHeads + min(laneId() + 32 * i, job.rows - 1));
+      if (Shape::kPrefetch && laneId() + 32 * i < job.rows) prefetch(rows[i], sizeof(bf16) * Op::kWidth);
+    }
+    lists.write(ring, rows[0], rows[1]);
+  }
+
+  // It looks up two tiles at a time, and all of their picks before any page, so that the loads overlap.
+  static DEVICE void listKeys(const Op& a, const Job& job, const int* table, const typename Op::Window& window,
+                              Lists& lists, Ring<kLists>& ring) {
+#pragma unroll 1
+    for (int tile = job.beginTile; tile < job.endTile; tile += 2) {
+      const auto key = [&](int i) { return min(tile * kTileKeys + 32 * i + laneId(), job.keys - 1); };
+      const auto inWindow = [&](int i) { return Op::kRatio == 0 || Op::kRecent > 0 && key(i) < window.keys; };
+      int entries[4];
+      const void* rows[4];
+#pragma unroll
+      for (int i = 0; i < 4; i++) entries[i] = inWindow(i) ? 0 : a.entryOf(job.firstRow / kHeads, 0, key(i) - window.keys);
+#pragma unroll
+      for (int i = 0; i < 4; i++) rows[i] = inWindow(i) ? a.windowRow(window, 0, key(i)) : a.keysRow(table, 0, entries[i]);
+      lists.write(ring, rows[0], rows[1]);
+      if (tile + 1 < job.endTile) lists.write(ring, rows[2], rows[3]);
+    }
+  }
+
+  static DEVICE void schedule(const Op& a, Shared& shared, Lists& lists) {
+    Ring<Pipeline::kJobs> jobRing;
+    Ring<kLists> listRing;
+#pragma unroll 1
+    for (int i = blockIdx.x; i < *a.tokens * a.mostParts * kColumns; i += gridDim.x) {
+      const int firstHead = i % kColumns * kTileRows, part = i / kColumns % a.mostParts;
+      const int token = i / kColumns / a.mostParts, keys = a.countKeys(token), tiles = ceilDiv(keys, kTileKeys);
+      const auto split = a.splitOf(token);
+      if (part >= split.parts) continue;
+      Job job = {token * kHeads + firstHead, min(kHeads - firstHead, kTileRows), keys - 1, keys};
+      job.beginTile = tiles * part / split.parts, job.endTile = tiles * (part + 1) / split.parts;
+      job.partial = split.parts == 1 ? Job::kWhole : split.index(part, firstHead);
+      const Job& published = shared.jobs[jobRing.slot];  // no registers are left for it
+      Pipeline::publish(shared, jobRing, job);
+      const int* table = Op::kRatio > 0 ? blockTableOf(a, token) : nullptr;
+      const auto window = a.windowOf(token);
+      pdlWait();  // the kernel before may write the picks
+      listQueries(a, published, lists, listRing);
+      listKeys(a, published, table, window, lists, listRing);
+    }
+    Pipeline::publish(shared, jobRing, {});
+    pdlWait();
+  }
+
+  // Eight lanes copy a row.
+  static DEVICE void load(Shared& shared, Lists& lists) {
+    constexpr int kRowStep = 4 * kLoaders, kRows = ceilDiv(kTileKeys, kRowStep), kHalfPanels = Pipeline::kHalfPanels;
+    const int firstRow = (threadIdx.x - 32 * (Pipeline::kSchedulerWarp + 1)) / 8, vec = laneId() % 8;
+    typename Pipeline::Place place;
+    Ring<kLists> ring;
+    pdlWait();
+    Pipeline::forEachJob(shared, [&](const Job& job) {
+#pragma unroll 1
+      for (int tiles = Pipeline::uniform(job.endTile - job.beginTile); tiles >= 0; tiles--) {
+        lists.written[ring.slot].await(ring.lap);
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+          const uint4* from[kRows];
+#pragma unroll
+          for (int i = 0; i < kRows; i++)
+            from[i] = static_cast<const uint4*>(lists.rows[ring.slot][(firstRow + i * kRowStep) % kTileKeys]) + vec;
+          place.awaitEmpty(shared, half);
+#pragma unroll
+          for (int i = 0; i < kRows; i++) {
+            const int row = firstRow + i * kRowStep;
+            if ((i + 1) * kRowStep > kTileKeys && row >= kTileKeys) continue;
+            // Twice the step is a multiple of the swizzle's eight rows.
+            const u32 offset = panelOffset(firstRow + i % 2 * kRowStep, vec) + i / 2 * 2 * kRowStep * kPanelRowBytes;
+#pragma unroll
+            for (int p = half * kHalfPanels; p < (half ? Pipeline::kPanels : kHalfPanels); p++)
+              copyAsync(place.panel(p) + offset, from[i] + 8 * p, true);
+          }
+          shared.loaded[place.half(half).slot].arriveAfterCopies();
+        }
+        lists.read[ring.slot].arrive();
+        place.advance(), ring.advance();
+      }
+    });
+    commitCopies();
+    awaitCopies<0>();
+  }
+
+  static DEVICE void run(const Op& a, typename Op::Partial* partials) {
+    __shared__ Shared shared;
+    __shared__ Lists lists;
+    if (threadIdx.x < kLists) lists.written[threadIdx.x].init(32), lists.read[threadIdx.x].init(32 * kLoaders);
+    shared.init(32 * kLoaders, kLoaders);
+    __syncthreads();
+
+    const int warp = warpId();
+    if (warp >= Pipeline::kSchedulerWarp) {
+      shrinkRegisters<32>();
+      if (warp == Pipeline::kSchedulerWarp) schedule(a, shared, lists);
+      else load(shared, lists);
+    } else {
+      Pipeline::attend(a, shared, Partials{partials});
+    }
+  }
+};
+
+template <class Shape>
+__global__ void __launch_bounds__(SparseAttentionWgmma<Shape>::Pipeline::kThreads, 1)
+    sparse_attention_wgmma(const __grid_constant__ SparseAttention<Shape> a,
+                           typename SparseAttention<Shape>::Partial* partials) {
+  SparseAttentionWgmma<Shape>::run(a, partials);
+}
