@@ -57,6 +57,7 @@ var QuickCases = []string{
 	"Sparse/heads=3_kv=1_dim=32_window=21_ratio=4_top=300x1_sinks/max=16",
 	"Indexer/heads=32_dim=64_top=40_ratio=4/max=40",
 	"Sparse/heads=3_kv=1_dim=512_window=70_ratio=32_top=0x0_sinks/max=16",
+	"Sparse/published_long_heads=8_kv=1_dim=256_window=0_ratio=1_top=17x4_values_tail/max=288",
 	"Compress/dim=48_ratio=4_series=2/decode/max=2",
 	"Streams/streams=4_hidden=72/max=2",
 	"Scan/groups=2_state=4x32x64_taps=4_drafts/max=130",

@@ -13,6 +13,8 @@ type sparseAttentionArgs struct {
 	queries, out, keys, values, recent, picks, sinks uint64
 	scale                                            float32
 	mostParts                                        int32
+	masks                                            pickMasks
+	fillingTokens, _                                 int32
 }
 
 func (p *planner) sparseAttention(op ops.SparseAttention) {
@@ -38,16 +40,21 @@ func (p *planner) attendSparsely(op ops.SparseAttention, queries, out headRows, 
 		parts = fitting / blocks
 		partials = p.scratch("mla partials", tokens*parts*op.Heads*(4*valueDim+16))
 	}
-	args := []any{sparseAttentionArgs{
-		newBatchArgs(op.Batch), newBatchArgs(op.WindowBatch), queries.addr, out.addr,
-		op.Keys.Addr, op.Values.Addr, op.Recent.Addr, op.Picks.Addr, op.Sinks.Addr, op.Scale * math.Log2E, int32(parts),
-	}, partials}
+	operands := sparseAttentionArgs{
+		batch: newBatchArgs(op.Batch), windowBatch: newBatchArgs(op.WindowBatch), queries: queries.addr, out: out.addr,
+		keys: op.Keys.Addr, values: op.Values.Addr, recent: op.Recent.Addr, picks: op.Picks.Addr, sinks: op.Sinks.Addr,
+		scale: op.Scale * math.Log2E, mostParts: int32(parts),
+	}
 
 	shape := p.sparseShape(op)
 	shape["kValueDim"], shape["kQueryRow"], shape["kQueryStride"], shape["kOutStride"] = valueDim, op.Heads*queries.stride, queries.stride, out.stride
 	if op.Queries.Present() {
 		shape["kQueryRow"] = op.Queries.Dim(1)
 	}
+	if parts == 1 && p.attendsDensely(op, valueDim) {
+		operands = p.attendDensely(op, shape, operands)
+	}
+	args := []any{operands, partials}
 	tile, shared, threads := mlaTile(rows, valueDim, width)
 	if onWGMMA {
 		tile = constants{"kTileKeys": mlaPipelineTile}

@@ -14,12 +14,17 @@ var sparseShapes = []string{
 	"../scripts/shapes/deepseek-v3.2-8-layers-fp8", "../scripts/shapes/deepseek-v4-flash", "../scripts/shapes/minimax-m3-7-layers",
 }
 
-// sparseOperations returns the first of each kind of operation that only those families have, from each one's step of decodes.
+// sparseOperations returns the first of each kind of operation that only those families have, from each one's step with chunks,
+// and V4's from a step of decodes too.
 func sparseOperations(t *testing.T) (list []ops.Op) {
 	t.Helper()
+	steps := [][]ops.Op{step(t, sparseShapes[1], 1, 8, false)}
 	for _, dir := range sparseShapes {
+		steps = append(steps, step(t, dir, 1, 256, true))
+	}
+	for _, all := range steps {
 		kinds := map[string]bool{}
-		list = append(list, slices.DeleteFunc(step(t, dir, 1, 8, false), func(op ops.Op) bool {
+		list = append(list, slices.DeleteFunc(all, func(op ops.Op) bool {
 			var wanted bool
 			switch op := op.(type) {
 			case ops.MLA, ops.Indexer, ops.Compress, ops.Collapse, ops.Expand:
@@ -42,8 +47,9 @@ func sparseOperations(t *testing.T) (list []ops.Op) {
 // Those kernels would attend to every position.
 func TestPicksKeepMLAFromItsDenseKernels(t *testing.T) {
 	for _, l := range plan(t, h100, step(t, sparseShapes[0], 1, 8192, true)) {
-		if strings.HasPrefix(l.name, "mla_") && l.name != "mla_rope" && l.name != "mla_gemm" {
-			t.Fatalf("a step with picks launches %s", l.name)
+		unmasked := l.name == "mla_expand_attention" && !strings.Contains(l.shape, "kMasked=true")
+		if unmasked || l.name == "mla_wgmma" || l.name == "mla_attention" {
+			t.Fatalf("a step with picks launches %v", l.kernel)
 		}
 	}
 }
@@ -89,7 +95,7 @@ func BenchmarkSparseAttention(b *testing.B) {
 	for _, l := range []load{{32, 1, 8192}, {32, 1, 131072}, {1, 1, 131072}, {1, 1, 1 << 20}, {1, 2048, 33792}} {
 		b.Run(fmt.Sprint("indexer/", l), func(b *testing.B) { benchmarkLayers(b, lightningIndexer, l) })
 	}
-	for _, l := range []load{{32, 1, 8192}, {1, 1, 131072}, {1, 2048, 33792}} {
+	for _, l := range []load{{32, 1, 8192}, {1, 1, 131072}, {1, 2048, 4096}, {1, 2048, 33792}} {
 		b.Run(fmt.Sprint("attention/", l), func(b *testing.B) { benchmarkLayers(b, sparseDeepSeek, l) })
 	}
 }

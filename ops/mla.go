@@ -9,12 +9,12 @@ package ops
 //  3. attends from each token to its sequence's positions up to its own, and rounds the result to BF16;
 //  4. writes ValueUp[head] · that to Out.
 //
-// Without Picks, a back end may instead give any of the Chunks the expanded form, which is less arithmetic for a long one. It is
+// A back end may instead give any of the Chunks the expanded form, which is less arithmetic for a long one. It is
 // the same function, rounded at other points. In place of steps 2 to 4, it
 //
 //  2. makes each head's key of KeyUp[head]ᵀ · a cached row's first `rank` channels and of its other `rope`, and each head's
 //     value of ValueUp[head] · those `rank` channels, both rounded to BF16;
-//  3. attends to them as Attention does, from the given query with its last `rope` channels rotated and rounded to BF16.
+//  3. attends to them, or to those that are picked, as Attention does, from the given query with its last `rope` channels rotated and rounded to BF16.
 //
 // It may overwrite Queries, and all rows of Scratch. What Attention says of shared pages, of unused slots and of an FP8
 // cache holds here too.

@@ -21,6 +21,7 @@
 //   tiles(), heads()                        the QueryTiles and the KV heads to attend for
 //   query(tile, row)                        the address of a row's query
 //   prepare(held, tile, warpRow)            may change the channels of a warp's queries that stay in registers
+//   mask(tile, warpRow)                     NoMask, or an object like it that hides more keys from a warp's rows
 //   copy<kValues>(tile, firstKey, buffer)   starts to fill a Buffer, once it is empty; all producers call it
 //   finish(buffer, oneFollows)              completes such a copy, after which one more may have been started
 //   store(softmax, tile, warpRow)           writes a warp's results
@@ -38,6 +39,14 @@ struct Buffer {
 
   DEVICE void awaitEmpty() const { stage.empty.await(lap ^ 1); }
   DEVICE void awaitFull() const { stage.full.await(lap); }
+};
+
+// load starts to fetch a tile's mask before its scores are computed, and apply sets the hidden ones to minus infinity.
+struct NoMask {
+  DEVICE void prepare(float (&largest)[2]) const {}
+  DEVICE void load(int firstKey) const {}
+  template <class Scores>
+  DEVICE void apply(Scores& scores, int firstKey) const {}
 };
 
 template <class Shape, class Source>
@@ -89,7 +98,7 @@ class AttentionPipeline {
   // together, so that the blocks have enough short tiles to end at the same time.
   DEVICE int tileOf(int ticket, Tile& tile) const {
     const Batch& b = source.batch();
-    const QueryTiles<Shape> tiles = source.tiles();
+    const auto tiles = source.tiles();
     const int heads = source.heads();
     tile.rows = 0;
     if (tiles.first == tiles.end) return 0;
@@ -237,6 +246,8 @@ class AttentionPipeline {
     Queries queries(warp);
     source.prepare(queries.held, tile, warpRow);
     Softmax softmax;
+    auto mask = source.mask(tile, warpRow);
+    mask.prepare(softmax.largest);
     float scores[kTileKeys / 2] = {};
     uint4 weights[kTileKeys / 16];
     int firstKey = uniform(tile.firstKey());
@@ -249,10 +260,12 @@ class AttentionPipeline {
       if (firstKey + kTileKeys > unmaskedEnd || (Shape::kWindow && firstKey < unmaskedBegin)) {
         Softmax::mask(scores, tile, warpRow, firstKey);
       }
+      mask.apply(scores, firstKey);
       return softmax.exponentiate(scores, source.scale());
     };
 
     const Buffer firstKeys = nextKeys();
+    mask.load(firstKey);
     firstKeys.awaitFull();
     awaitTurn(consumer);
     queries.startScores(scores, firstKeys);
@@ -265,6 +278,7 @@ class AttentionPipeline {
 #pragma unroll 1
     for (firstKey += kTileKeys; firstKey < end; firstKey += kTileKeys, ring.advance()) {
       const Buffer keys = nextKeys(), values = lastValues();
+      mask.load(firstKey);
       keys.awaitFull();
       awaitTurn(consumer);
       fenceRegisters(softmax.out);

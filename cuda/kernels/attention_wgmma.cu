@@ -162,6 +162,8 @@ struct PagedSource {
     if (laneId() == 0) buffer.stage.full.arrive();
   }
 
+  DEVICE NoMask mask(const Tile&, int) const { return {}; }
+
   DEVICE void store(const RunningSoftmax<Shape, kHeadDim>& softmax, const Tile& tile, int warpRow) const {
     storeResults(a, softmax, tile, warpRow);
   }

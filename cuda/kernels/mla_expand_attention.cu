@@ -5,9 +5,10 @@
 //
 // attention_pipeline.cuh does the arithmetic, and one thread has TMA copy the panels.
 //
-// Shape: that of mla_expand.cuh and attention_pipeline.cuh, with a KV head for every head.
+// Shape: that of mla_expand.cuh and attention_pipeline.cuh, with a KV head for every head; kMasked, if the operation has picks, and then that of pick_masks.cuh.
 #include "attention_pipeline.cuh"
 #include "mla_expand.cuh"
+#include "pick_masks.cuh"
 
 // A tile's KV head counts from the pass's first.
 template <class Shape>
@@ -18,6 +19,7 @@ struct ExpandedSource {
 
   ExpandedPass<Shape> p;
   bf16* out;
+  const PickMasks& masks;
 
   DEVICE const Batch& batch() const { return p.a; }
   DEVICE float scale() const { return p.a.scale; }
@@ -30,6 +32,11 @@ struct ExpandedSource {
   DEVICE const bf16* query(const Tile& tile, int row) const { return p.a.queries + index(tile, row) * kKeyDim; }
 
   DEVICE void prepare(uint4*, const Tile&, int) const {}
+
+  DEVICE auto mask(const Tile& tile, int warpRow) const {
+    if constexpr (Shape::kMasked) return RowMasks<Shape>(masks, tile, warpRow);
+    else return NoMask();
+  }
 
   template <bool kValues>
   DEVICE void copy(const Tile& tile, int firstKey, const Buffer& buffer) const {
@@ -49,21 +56,15 @@ struct ExpandedSource {
   DEVICE void finish(const Buffer&, bool) const {}
 
   DEVICE void store(const RunningSoftmax<Shape, kValueDim>& softmax, const Tile& tile, int warpRow) const {
-#pragma unroll
-    for (int h = 0; h < 2; h++) {
-      const int row = warpRow + laneId() / 4 + 8 * h;
-      const float scale = __frcp_rn(softmax.sum(h)), *x = softmax.out + 2 * h;
-      storeRow<kValueDim / 8>(out + index(tile, row) * kValueDim, row < tile.rows ? kValueDim : 0,
-                              [&](int j) { return packBF16(x[4 * j] * scale, x[4 * j + 1] * scale); });
-    }
+    softmax.store(tile, warpRow, [&](int row) { return out + index(tile, row) * kValueDim; });
   }
 };
 
 template <class Shape>
 __global__ void __launch_bounds__(AttentionPipeline<Shape, ExpandedSource<Shape>>::kThreads, 1)
     mla_expand_attention(const __grid_constant__ Mla<Shape> a, const Expansion* plan, int pass, bf16* out,
-                         u32* counter) {
-  const ExpandedSource<Shape> source = {{a, *plan, pass}, out};
+                         const __grid_constant__ PickMasks masks, u32* counter) {
+  const ExpandedSource<Shape> source = {{a, *plan, pass}, out, masks};
   if (source.heads() == 0) return pdlWait();
   AttentionPipeline<Shape, ExpandedSource<Shape>>::run(source, counter);
 }

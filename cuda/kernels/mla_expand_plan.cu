@@ -4,7 +4,8 @@
 //
 // One warp runs, and walks the chunks backwards.
 //
-// Shape: that of mla.cuh; kTileRows, the queries in a tile of mla_expand_attention; kMultiprocessors.
+// Shape: that of mla.cuh; kTileRows, the queries in a tile of mla_expand_attention; kMultiprocessors; kPicked, the most keys that a token picks, or 0
+// without picks.
 #include "mla_expand.cuh"
 
 // The work of some chunks for one head. Times are in multiply-adds.
@@ -13,14 +14,16 @@ struct Workload {
   static constexpr int kLatentDim = Shape::kLatentDim, kRopeDim = Shape::kRopeDim, kTileRows = Shape::kTileRows;
   static constexpr float kUpProjection = 2 * kExpandedDim * kLatentDim;
 
-  int tokens = 0, queryTiles = 0, keyTiles = 0;
+  int tokens = 0, queryTiles = 0, keyTiles = 0, longest = 0;
   float pairs = 0, paddedPairs = 0;  // of a query and a key
 
   DEVICE void add(int chunk, int context) {
     const int tiles = ceilDiv(chunk, kTileRows);
     const float seen = context - chunk / 2;
     tokens += chunk, queryTiles += tiles, keyTiles += ceilDiv(context, kExpandedKeys);
-    pairs += chunk * seen, paddedPairs += tiles * kTileRows * (seen + kExpandedKeys / 2);
+    longest = max(longest, context);
+    pairs += chunk * (Shape::kPicked > 0 ? fminf(seen, Shape::kPicked) : seen);
+    paddedPairs += tiles * kTileRows * (seen + kExpandedKeys / 2);
   }
 
   // Returns how many times longer a kernel takes for leaving multiprocessors idle.
@@ -37,10 +40,10 @@ struct Workload {
   }
 };
 
-// The scratch has room for `room` tiles of one panel.
+// The scratch has room for `room` tiles of one panel. With picks, only contexts up to maskedContext have masks.
 template <class Shape>
 __global__ void __launch_bounds__(32)
-    mla_expand_plan(const __grid_constant__ Batch b, int room, int passes, Expansion* plan, const int* prompts) {
+    mla_expand_plan(const __grid_constant__ Batch b, int room, int passes, int maskedContext, Expansion* plan, const int* prompts) {
   constexpr int kHeads = Shape::kHeads;
   const int decodes = *b.decodes, end = decodes + *b.chunks;
   pdlWait();
@@ -60,7 +63,7 @@ __global__ void __launch_bounds__(32)
     plan->firstTiles[end - s] = own.keyTiles;
 
     const int fitting = (room / own.keyTiles - 1) / kHeadPanels;
-    const bool fits = fitting * passes >= kHeads;
+    const bool fits = fitting * passes >= kHeads && (Shape::kPicked == 0 || own.longest <= maskedContext);
     const int passHeads = fits ? ceilDiv(kHeads, ceilDiv(kHeads, fitting)) : 1;  // the passes come out even
     float saved = 0;
     if (fits) saved = prompts ? s == end - *prompts : own.absorbedTime() - own.expandedTime(passHeads);

@@ -125,4 +125,16 @@ struct RunningSoftmax : OnlineSoftmax<Shape::kTileKeys> {
 #pragma unroll
     for (int j = 0; j < kTileKeys / 16; j++) weights[j] = Online::operand(s, j);
   }
+
+  // Divides the rows by their sums of weights, and stores each at address(row).
+  template <class Address>
+  DEVICE void store(const QueryTile<Shape>& tile, int warpRow, Address address) const {
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+      const int row = warpRow + laneId() / 4 + 8 * h;
+      const float scale = __frcp_rn(Online::sum(h)), *x = out + 2 * h;
+      storeRow<kChannels / 8>(address(row), row < tile.rows ? kChannels : 0,
+                              [&](int j) { return packBF16(x[4 * j] * scale, x[4 * j + 1] * scale); });
+    }
+  }
 };

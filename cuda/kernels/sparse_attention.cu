@@ -21,6 +21,7 @@ __global__ void __launch_bounds__(MlaTile<Shape, SparseAttention<Shape>>::kThrea
   const int firstRow = blockIdx.x % kHeadTiles * kTileRows, part = blockIdx.y;
   pdlWait();  // the kernel before may write the picks or the caches
   if (token >= *a.tokens) return;
+  if (a.fillingTokens > 0 && a.positions[token] < a.maskedContext(sequenceOf(a, token))) return;
   const auto split = a.splitOf(token);
   if (part >= split.parts) return;
 

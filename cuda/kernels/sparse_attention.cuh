@@ -13,6 +13,7 @@
 #pragma once
 #include "entries.cuh"
 #include "head_parts.cuh"
+#include "pick_masks.cuh"
 
 template <class Shape>
 struct SparseAttention : Batch {
@@ -40,6 +41,16 @@ struct SparseAttention : Batch {
   const float* sinks;
   float scale;  // of the scores, times log2(e)
   int mostParts;
+  PickMasks masks;
+  int fillingTokens;  // of a chunk whose tiles of queries fill the card; 0 if nothing is masked
+
+  // Returns the position before which sparse_attention_dense takes a sequence's tokens. It is earlier for a short chunk,
+  // whose few tiles would each go through the whole context while the rest of the card is idle.
+  DEVICE int maskedContext(int sequence) const {
+    if (fillingTokens == 0 || sequence < *decodes) return 0;
+    const float share = __fdividef(starts[sequence + 1] - starts[sequence], fillingTokens);
+    return min(int(fminf(share, 1) * masks.context), masks.context);
+  }
 
   // Returns the window of a block's token, for cachedRow.
   static DEVICE Window& window() {

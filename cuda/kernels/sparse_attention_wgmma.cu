@@ -96,10 +96,10 @@ struct SparseAttentionWgmma {
     pdlWait();
   }
 
-  // Eight lanes copy a row.
+  // The loaders take eight rows in turn, and eight lanes copy a row.
   static DEVICE void load(Shared& shared, Lists& lists) {
-    constexpr int kRowStep = 4 * kLoaders, kRows = ceilDiv(kTileKeys, kRowStep), kHalfPanels = Pipeline::kHalfPanels;
-    const int firstRow = (threadIdx.x - 32 * (Pipeline::kSchedulerWarp + 1)) / 8, vec = laneId() % 8;
+    constexpr int kHalfPanels = Pipeline::kHalfPanels;
+    const int firstRow = 8 * (threadIdx.x / 32 - Pipeline::kSchedulerWarp - 1) + laneId() / 8, vec = laneId() % 8;
     typename Pipeline::Place place;
     Ring<kLists> ring;
     pdlWait();
@@ -109,20 +109,17 @@ struct SparseAttentionWgmma {
         lists.written[ring.slot].await(ring.lap);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-          const uint4* from[kRows];
-#pragma unroll
-          for (int i = 0; i < kRows; i++)
-            from[i] = static_cast<const uint4*>(lists.rows[ring.slot][(firstRow + i * kRowStep) % kTileKeys]) + vec;
           place.awaitEmpty(shared, half);
+#pragma unroll 1
+          for (int first = firstRow; first < kTileKeys; first += 8 * kLoaders) {
+            const void* rows[] = {lists.rows[ring.slot][first], lists.rows[ring.slot][first + 4]};
 #pragma unroll
-          for (int i = 0; i < kRows; i++) {
-            const int row = firstRow + i * kRowStep;
-            if ((i + 1) * kRowStep > kTileKeys && row >= kTileKeys) continue;
-            // Twice the step is a multiple of the swizzle's eight rows.
-            const u32 offset = panelOffset(firstRow + i % 2 * kRowStep, vec) + i / 2 * 2 * kRowStep * kPanelRowBytes;
+            for (int i = 0; i < 2; i++) {
+              const u32 offset = panelOffset(first + 4 * i, vec);
 #pragma unroll
-            for (int p = half * kHalfPanels; p < (half ? Pipeline::kPanels : kHalfPanels); p++)
-              copyAsync(place.panel(p) + offset, from[i] + 8 * p, true);
+              for (int p = half * kHalfPanels; p < (half ? Pipeline::kPanels : kHalfPanels); p++)
+                copyAsync(place.panel(p) + offset, static_cast<const uint4*>(rows[i]) + vec + 8 * p, true);
+            }
           }
           shared.loaded[place.half(half).slot].arriveAfterCopies();
         }

@@ -153,9 +153,7 @@ func (r *rig) verifyMLA(op ops.MLA) {
 			}
 		}
 	}
-	if !op.Picks.Present() {
-		r.admitExpanded(op, out)
-	}
+	r.admitExpanded(op, out)
 	r.expect(op.Out.Slice(0, tokens), out)
 	r.adopt(op.Queries.Slice(0, tokens), op.Scratch)
 }

@@ -83,7 +83,11 @@ func expandedEstimate(op ops.MLA, sequence int) estimate {
 			given := op.Queries.At(t).Slice(h*(nope+rope), (h+1)*(nope+rope))
 			query := concat(around(given.Slice(0, nope)), rotatedMLA(op, t, given.Slice(nope, nope+rope)))
 			result := out.row((t-first)*heads+h, op.ValueUp.Dim(1))
-			history.bound(result, query, int(ints(op.Batch.Positions)[t]), math.Inf(-1))
+			seen, last := history, int(ints(op.Batch.Positions)[t])
+			if op.Picks.Present() {
+				seen, last = history.picked(op, t)
+			}
+			seen.bound(result, query, last, math.Inf(-1))
 			for c, v := range result.want {
 				result.slack[c] += math.Abs(v) * halfBF16 // the shares may be rounded for their sum too
 			}
@@ -117,6 +121,22 @@ func expandHistory(op ops.MLA, cached history, head int) history {
 	}
 	h.keySizes = absolute(h.keys)
 	return h
+}
+
+// picked returns those rows of an expanded history that a token attends to, and the number of the last.
+func (h history) picked(op ops.MLA, token int) (history, int) {
+	sparse, keyDim, valueDim := op.Sparse(), op.KeyUp.Dim(2)+op.RoPE.Dim(1), op.ValueUp.Dim(1)
+	_, entries := sparse.Count(int(ints(op.Batch.Positions)[token]))
+	take := func(all []float64, width int) []float64 {
+		rows := make([]float64, 0, entries*width)
+		for i := range entries {
+			rows = append(rows, row(all, sparse.Entry(token, 0, i), width)...)
+		}
+		return rows
+	}
+	h.keys, h.keySizes, h.keySlacks = take(h.keys, keyDim), take(h.keySizes, keyDim), take(h.keySlacks, keyDim)
+	h.valueSizes, h.valueSlacks = take(h.valueSizes, valueDim), take(h.valueSlacks, valueDim)
+	return h, entries - 1
 }
 
 func concat(a, b estimate) estimate {

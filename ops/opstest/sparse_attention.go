@@ -40,6 +40,16 @@ func sparseCases() (cases []testCase) {
 			testSparse(r, c.sparseShape, most, decodeOnly)
 		})...)
 	}
+	for _, s := range []sparseShape{ // with chunks that are long enough to attend densely under masks
+		{heads: 8, kvHeads: 1, dim: 256, ratio: 1, topK: 17, block: 4, values: true, tail: true},
+		{heads: 32, kvHeads: 2, dim: 128, ratio: 1, topK: 2, block: 128, values: true, fp8: true},
+		{heads: 24, kvHeads: 2, dim: 128, ratio: 1, topK: 60, block: 1, values: true},
+	} {
+		cases = append(cases, forMaxima("Sparse/"+published+"long_"+s.String(), []int{longChunk}, func(r *rig, most int) { testSparse(r, s, most, false) })...)
+	}
+	cases = append(cases, forMaxima("Sparse/"+published+"long_mla", []int{longChunk}, func(r *rig, most int) {
+		testSparseMLA(r, mlaShape{3, 512, 64, 128, 128, true, false}, 250, most, false)
+	})...)
 	for _, c := range []struct {
 		prefix string
 		mlaShape
@@ -83,10 +93,22 @@ func (r *rig) sparseAttention(s sparseShape, most int, decodeOnly bool) ops.Spar
 	return op
 }
 
+// longChunk is the Count.Max of the cases with long chunks.
+const longChunk = 288
+
+// sparseSteps returns entrySteps and, if there is room, one with a long chunk after a chunk that is too deep in its context for masks.
+func (r *rig) sparseSteps(most, context int, decodeOnly bool) []step {
+	steps := r.entrySteps(most, context, decodeOnly)
+	if most < longChunk {
+		return steps
+	}
+	return append(steps, step{1, []sequence{{cached: 150, tokens: 1}, {cached: 1600, tokens: 7}, {cached: 120, tokens: 256}}})
+}
+
 func testSparse(r *rig, s sparseShape, most int, decodeOnly bool) {
 	op := r.sparseAttention(s, most, decodeOnly)
 	p := r.record(op)
-	for i, run := range r.entrySteps(most, longestContext, decodeOnly) {
+	for i, run := range r.sparseSteps(most, longestContext, decodeOnly) {
 		if s.window > 0 {
 			r.stageEntries(op.WindowBatch, run, s.window, ops.EntryCache{Tensor: op.Recent, Ratio: 1})
 		}
@@ -115,7 +137,7 @@ func testSparseMLA(r *rig, s mlaShape, topK, most int, decodeOnly bool) {
 		op.Pool = 4
 	}
 	p := r.record(op)
-	for _, run := range r.entrySteps(most, min(longestContext, topK+400), decodeOnly) {
+	for _, run := range r.sparseSteps(most, min(longestContext, topK+400), decodeOnly) {
 		r.stage(asAttention(op), run)
 		r.pickAtRandom(op.Sparse())
 		r.activations(op.Queries, replay{live: run.tokens()})

@@ -68,7 +68,12 @@ func ExpandedMLA(op ops.MLA, sequence int) {
 
 		queries := given.columns(h*(nope+rope), (h+1)*(nope+rope))
 		queries.setColumns(nope, rotateTokens(op, s.lo, queries.columns(nope, nope+rope)))
-		out.setColumns(h*values.cols, s.attend(rounded(queries), rounded(keys), rounded(values), op.Scale, nil))
+		queries, keys, values = rounded(queries), rounded(keys), rounded(values)
+		if op.Picks.Present() {
+			out.setColumns(h*values.cols, attendPicked(op.Sparse(), s.lo, queries, keys, values))
+		} else {
+			out.setColumns(h*values.cols, s.attend(queries, keys, values, op.Scale, nil))
+		}
 	}
 	store(op.Out.Slice(s.lo, s.hi), out.data)
 }

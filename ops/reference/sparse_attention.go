@@ -56,7 +56,15 @@ func attended(op ops.SparseAttention, token, kvHead int, cache ops.EntryCache) m
 	if !cache.Present() {
 		return rows
 	}
-	seen, picked := cache.Seen(position), func(int) bool { return true }
+	for _, entry := range pickedEntries(op, token, kvHead) {
+		take(entryOf(op.Batch, token, cache, entry))
+	}
+	return rows
+}
+
+// pickedEntries returns the entries that a token attends to.
+func pickedEntries(op ops.SparseAttention, token, kvHead int) (entries []int) {
+	seen, picked := op.Keys.Seen(int(ints(op.Batch.Positions)[token])), func(int) bool { return true }
 	if op.Picks.Present() {
 		picks, candidates := ints(op.Picks.At(token).At(kvHead%op.Picks.Dim(1))), (seen+op.Block-1)/op.Block
 		if op.Tail {
@@ -69,8 +77,20 @@ func attended(op ops.SparseAttention, token, kvHead int, cache ops.EntryCache) m
 	}
 	for entry := range seen {
 		if picked(entry) {
-			take(entryOf(op.Batch, token, cache, entry))
+			entries = append(entries, entry)
 		}
 	}
-	return rows
+	return entries
+}
+
+// attendPicked takes one head's queries from a token on, and its keys and values for every position of their sequence.
+func attendPicked(op ops.SparseAttention, firstToken int, queries, keys, values matrix) matrix {
+	products := project(queries, keys)
+	scores := matrix{products.cols, slices.Repeat([]float64{math.Inf(-1)}, len(products.data))}
+	for t := range scores.rows() {
+		for _, j := range pickedEntries(op, firstToken+t, 0) {
+			scores.row(t)[j] = float64(op.Scale) * products.row(t)[j]
+		}
+	}
+	return evaluate(func(g *graph) node { return matmul(g.softmax(scores), g.input(values)) })
 }
