@@ -58,7 +58,7 @@ func (t target) indexerScoreMMA(op ops.Indexer, shape constants) launch {
 
 func (t target) scoresOnWGMMA(op ops.Indexer) bool {
 	heads := op.Heads()
-	return os.Getenv("X_SPARSE_SCORE") != "" && t.wgmma && op.Block == 1 && op.Keys.DType == ops.BF16 && op.Keys.Dim(2)%panelK == 0 && heads >= 16 && heads == ceilPow2(heads)
+	return os.Getenv("X_SPARSE_SCORE") != "" && t.wgmma && op.Block == 1 && op.Keys.Dim(2)%panelK == 0 && heads >= 16 && heads == ceilPow2(heads)
 }
 
 // indexerScoreWGMMA returns a launch without its arguments.

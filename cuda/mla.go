@@ -154,34 +154,3 @@ func mlaTile(rows, valueDim, width int) (shape constants, shared, threads int) {
 	}
 	return constants{"kTileRows": rows, "kTileKeys": keys, "kSlices": slices}, 2 * keys * (2*width + 16), 2 * rows * slices
 }
-
-// headRows is a row of BF16 for each token and head.
-type headRows struct {
-	addr   uint64
-	stride int // channels
-}
-
-// mlaGEMM multiplies each head's rows by its own matrix of a weight [heads, N, K].
-func (p *planner) mlaGEMM(tokens ops.Count, in headRows, weight ops.Tensor, out headRows) {
-	const warps = 8
-	heads, weightN, weightK := weight.Dim(0), weight.Dim(1), weight.Dim(2)
-	tiles, columns := ceilDiv(tokens.Max, 16*warps), 128
-	if weightK > 128 {
-		columns = 64 // as many as shared memory holds for two blocks
-	}
-	for columns > 16 && (columns/2 >= weightN || heads*ceilDiv(weightN, columns)*tiles < p.multiprocessors/2) {
-		columns /= 2
-	}
-	k := newKernel("mla_gemm", constants{
-		"kHeads": heads, "kK": weightK, "kN": weightN, "kInStride": in.stride, "kOutStride": out.stride,
-		"kTileColumns": columns, "kWarps": warps,
-	})
-	k.shared = columns * 64 * (ceilDiv(weightK, 32) | 1)
-	if tiles > 0 {
-		blocks := heads * ceilDiv(weightN, columns)
-		p.add(launch{
-			kernel: k, blocks: blocks, blockRows: min(tiles, max(1, 4*p.multiprocessors/blocks)), threads: 32 * warps,
-			args: []any{tokens.Live, in.addr, weight, out.addr},
-		})
-	}
-}

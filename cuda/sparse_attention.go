@@ -74,27 +74,19 @@ func (p *planner) attendSparsely(op ops.SparseAttention, queries, out headRows, 
 // attendsOnWGMMA reports whether the keys are rows that kernels/mla_pipeline.cuh takes.
 func (t target) attendsOnWGMMA(op ops.SparseAttention, valueDim int) bool {
 	shared := op.KVHeads == 1 && !op.Values.Present()
-	return t.wgmma && shared && sparseCache(op).DType == ops.BF16 && valueDim == 512 && op.KeyDim()%panelK == 0
-}
-
-// sparseCache returns one of an operation's caches, which all have one type.
-func sparseCache(op ops.SparseAttention) ops.Tensor {
-	if op.Keys.Present() {
-		return op.Keys.Tensor
-	}
-	return op.Recent
+	return t.wgmma && shared && valueDim == 512 && op.KeyDim()%panelK == 0
 }
 
 // sparseShape returns those constants of kernels/sparse_attention.cuh that describe the keys.
 func (t target) sparseShape(op ops.SparseAttention) constants {
-	ratio, topK := 0, 0
+	cache, ratio, topK := op.Recent, 0, 0
 	if op.Keys.Present() {
-		ratio = op.Keys.Ratio
+		cache, ratio = op.Keys.Tensor, op.Keys.Ratio
 	}
 	if op.Picks.Present() {
 		topK = op.Picks.Dim(2)
 	}
-	shape := t.cacheShape(sparseCache(op), op.Heads, op.KVHeads, 0)
+	shape := t.cacheShape(cache, op.Heads, op.KVHeads, 0)
 	shape["kKeyDim"], shape["kValuesApart"], shape["kSinks"] = op.KeyDim(), op.Values.Present(), op.Sinks.Present()
 	shape["kRecent"], shape["kRatio"], shape["kTopK"], shape["kBlock"] = op.Window, ratio, topK, op.Block
 	shape["kTail"], shape["kOneList"] = op.Tail, op.Picks.Present() && op.Picks.Dim(1) == 1

@@ -65,20 +65,20 @@ func TestSparseLaunchesFitTheSmallestCard(t *testing.T) {
 }
 
 // lightningIndexer has DeepSeek-V3.2's sizes.
-func lightningIndexer(l *layer) (ops.Op, int) {
+func lightningIndexer(l *layer, cache ops.DType) (ops.Op, int) {
 	const heads, dim, topK = 64, 128, 2048
 	op := ops.Indexer{
 		Batch: l.batch, Queries: l.noise(ops.BF16, l.rows(), heads*dim), Weights: l.noise(ops.F32, l.rows(), heads),
-		Keys: ops.EntryCache{Tensor: l.noise(ops.BF16, l.pages(), ops.PageSize, dim), Ratio: 1}, Block: 1,
+		Keys: ops.EntryCache{Tensor: l.noise(cache, l.pages(), ops.PageSize, dim), Ratio: 1}, Block: 1,
 		Scores: l.New(ops.F32, min(l.rows(), 256), 1, l.context), Picks: l.New(ops.I32, l.rows(), 1, topK),
 	}
 	return op, op.Keys.Size()
 }
 
 // sparseDeepSeek gives each token picks all over its context.
-func sparseDeepSeek(l *layer) (ops.Op, int) {
+func sparseDeepSeek(l *layer, cache ops.DType) (ops.Op, int) {
 	const topK = 2048
-	dense, _ := deepSeek(128, ops.BF16)(l)
+	dense, _ := deepSeek(128, cache)(l)
 	op, picks := dense.(ops.MLA), make([]int32, l.rows()*topK)
 	for i := range picks {
 		stride := max((l.context-l.tokens+i/topK%l.tokens+1)/topK, 1)
@@ -86,16 +86,26 @@ func sparseDeepSeek(l *layer) (ops.Op, int) {
 	}
 	op.Picks = l.New(ops.I32, l.rows(), 1, topK)
 	l.Fill(op.Picks, ops.Bytes(picks))
-	return op, l.rows()*topK*op.Cache.Dim(2)*2 + op.KeyUp.Size() + op.ValueUp.Size()
+	return op, l.rows()*topK*op.Cache.Dim(2)*cache.Size() + op.KeyUp.Size() + op.ValueUp.Size()
 }
 
 // BenchmarkSparseAttention is BenchmarkAttention for the two halves of DeepSeek-V3.2's. The chunk in the middle of a 64K
 // prompt costs what its chunks do on average.
 func BenchmarkSparseAttention(b *testing.B) {
-	for _, l := range []load{{32, 1, 8192}, {32, 1, 131072}, {1, 1, 131072}, {1, 1, 1 << 20}, {1, 2048, 33792}} {
-		b.Run(fmt.Sprint("indexer/", l), func(b *testing.B) { benchmarkLayers(b, lightningIndexer, l) })
-	}
-	for _, l := range []load{{32, 1, 8192}, {1, 1, 131072}, {1, 2048, 4096}, {1, 2048, 33792}} {
-		b.Run(fmt.Sprint("attention/", l), func(b *testing.B) { benchmarkLayers(b, sparseDeepSeek, l) })
+	for _, half := range []struct {
+		name  string
+		build func(*layer, ops.DType) (ops.Op, int)
+		loads []load
+	}{
+		{"indexer", lightningIndexer, []load{{32, 1, 8192}, {32, 1, 131072}, {1, 1, 131072}, {1, 1, 1 << 20}, {1, 2048, 33792}}},
+		{"attention", sparseDeepSeek, []load{{32, 1, 8192}, {1, 1, 131072}, {1, 2048, 4096}, {1, 2048, 33792}}},
+	} {
+		for suffix, cache := range map[string]ops.DType{"": ops.BF16, "_fp8": ops.U8} {
+			for _, l := range half.loads {
+				b.Run(fmt.Sprint(half.name, suffix, "/", l), func(b *testing.B) {
+					benchmarkLayers(b, func(l *layer) (ops.Op, int) { return half.build(l, cache) }, l)
+				})
+			}
+		}
 	}
 }

@@ -1,5 +1,5 @@
-// Hopper's thread block clusters, whose blocks reach each other's shared memory. A "twin" is the same place in the shared
-// memory of one of the cluster's blocks.
+// Hopper's thread block clusters, whose blocks reach each other's shared memory. A "twin" is the same place in the
+// shared memory of one of the cluster's blocks.
 #pragma once
 #include "hopper.cuh"
 

@@ -1,5 +1,4 @@
-// The scores of the lightning indexer (ops.Indexer) for one round of tokens, on Hopper, from a BF16 cache and without
-// blocks.
+// The scores of the lightning indexer (ops.Indexer) for one round of tokens, on Hopper and without blocks.
 //
 // A tile of 64 keys is the left operand of wgmma, and the heads of kTokens tokens are the right one. So a lane ends up
 // with two keys' products with a quarter of each token's heads, and a score has one order of sums wherever it is
@@ -12,6 +11,7 @@
 // Shape: that of indexer.cuh; kConsumers; kTokens; kStages, the tiles in shared memory. No round has more tokens than a
 // block has threads.
 #include "attention_hopper.cuh"
+#include "gather.cuh"
 #include "indexer.cuh"
 
 template <class Shape>
@@ -23,8 +23,8 @@ struct IndexerScoreWgmma {
   static constexpr int kTileKeys = 64, kColumns = kTokens * kHeads, kPanels = kDim / kPanelK, kVecs = kDim / 8;
   static constexpr int kTileBytes = kTileKeys * kDim * sizeof(bf16), kQueryBytes = kColumns * kDim * sizeof(bf16);
 
-  static_assert(Shape::kBlock == 1 && !Shape::kFP8Cache && kDim % kPanelK == 0 && kHeads % 8 == 0,
-                "keys are whole panels of BF16, and every lane of a row has as many of a token's heads");
+  static_assert(Shape::kBlock == 1 && kDim % kPanelK == 0 && kHeads % 8 == 0,
+                "keys are whole panels, and every lane of a row has as many of a token's heads");
   static_assert(kStages >= 4, "a producer that skips three tiles must not miss a phase of a barrier");
 
   struct Group {
@@ -68,6 +68,12 @@ struct IndexerScoreWgmma {
     return vec / 8 * rows * kPanelRowBytes + panelOffset(row, vec % 8);
   }
 
+  // Returns where this lane's vector goes, as a warp copies one panel of four keys.
+  static DEVICE u32 ownVec(int slot, int firstKey, int panel) {
+    const u32 eight = tileAddress(slot) + (panel * kTileKeys + firstKey / 8 * 8) * kPanelRowBytes;
+    return eight + panelOffset(firstKey % 8 + laneId() / 8, laneId() % 8);
+  }
+
   // Keys past the last are copies of it.
   static DEVICE void produce(const Op& a, Shared& shared) {
     Ring<kStages> ring;
@@ -80,16 +86,26 @@ struct IndexerScoreWgmma {
 #pragma unroll
         for (int i = 0; i < 2; i++)
           rows[i] = entryRow<Shape::kRatio>(group.table, min(tile * kTileKeys + 32 * i + laneId(), group.entries - 1));
-        shared.stages[ring.slot].empty.await(ring.lap ^ 1);
+        Stage& stage = shared.stages[ring.slot];
+        stage.empty.await(ring.lap ^ 1);
 #pragma unroll
         for (int first = 0; first < kTileKeys; first += 4) {
-          const int key = first + laneId() / 8, vec = laneId() % 8;
-          const auto* from = a.keys + u64(__shfl_sync(kAllLanes, rows[first / 32], key % 32)) * kDim + 8 * vec;
-          const u32 to = tileAddress(ring.slot) + panelOffset(key % 8, vec) + first / 8 * 8 * kPanelRowBytes;
+          const u64 row = __shfl_sync(kAllLanes, rows[first / 32], first % 32 + laneId() / 8);
+          const auto* from = a.keys + row * kDim + laneId() % 8 * 8;
 #pragma unroll
-          for (int p = 0; p < kPanels; p++) copyAsync(to + p * kTileKeys * kPanelRowBytes, from + p * kPanelK, true);
+          for (int p = 0; p < kPanels; p++) KVCache<Shape>::copy(ownVec(ring.slot, first, p), from + p * kPanelK, true);
         }
-        shared.stages[ring.slot].full.arriveAfterCopies();
+        if (!Shape::kFP8Cache) {
+          stage.full.arriveAfterCopies();
+          continue;
+        }
+        commitCopies();
+        awaitCopies<0>();
+#pragma unroll 1
+        for (int first = 0; first < kTileKeys; first += 16)
+          widenCopied<4 * kPanels>([&](int i) { return ownVec(ring.slot, i % 4 * 4, i / 4) + first * kPanelRowBytes; });
+        fenceAsyncProxy();
+        stage.full.arrive();
       }
     });
     commitCopies();
@@ -108,7 +124,8 @@ struct IndexerScoreWgmma {
 #pragma unroll 4
       for (int i = threadIdx.x % 128; i < kColumns * kVecs; i += 128) {
         const bool live = i < tokens * kHeads * kVecs;
-        copyAsync(address + vecOffset(kColumns, i / kVecs, i % kVecs), a.queries + (live ? firstHead * kDim + 8 * i : 0), live);
+        copyAsync(address + vecOffset(kColumns, i / kVecs, i % kVecs),
+                  a.queries + (live ? firstHead * kDim + 8 * i : 0), live);
       }
       commitCopies();
 #pragma unroll
@@ -143,7 +160,8 @@ struct IndexerScoreWgmma {
           sums[i / 2] = fmaf(i % 2 ? weights[j].y : weights[j].x, fmaxf(c[4 * j + i], 0), sums[i / 2]);
       }
       const bool odd = laneId() % 2;
-      return reduceLanes<2, 4>((odd ? sums[1] : sums[0]) + __shfl_xor_sync(kAllLanes, odd ? sums[0] : sums[1], 1), Sum());
+      return reduceLanes<2, 4>((odd ? sums[1] : sums[0]) + __shfl_xor_sync(kAllLanes, odd ? sums[0] : sums[1], 1),
+                               Sum());
     }
   };
 

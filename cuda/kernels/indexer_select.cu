@@ -29,14 +29,14 @@ struct IndexerSelect {
   static DEVICE uint4 addBlocks(const uint4& counts, int blocks) {
     if constexpr (kCluster == 1) return blocks > 0 ? counts : uint4{};
     else {
-    uint4 sum = {};
+      uint4 sum = {};
 #pragma unroll
-    for (int block = 0; block < kCluster; block++) {
-      const uint4 x = loadFromTwin(counts, block);
-      if (block < blocks) sum = {sum.x + x.x, sum.y + x.y, sum.z + x.z, sum.w + x.w};
+      for (int block = 0; block < kCluster; block++) {
+        const uint4 x = loadFromTwin(counts, block);
+        if (block < blocks) sum = {sum.x + x.x, sum.y + x.y, sum.z + x.z, sum.w + x.w};
+      }
+      return sum;
     }
-    return sum;
-}
   }
 
   // The scores of candidates `first` to first + 3, as far as they lie before `end`.
@@ -121,7 +121,8 @@ struct IndexerSelect {
     syncRow();
     // From here on they count the candidates before those that the warp is at.
     const uint4 earlier = addBlocks(ofBlock, blockIdx.x % kCluster);
-    above = earlier.x + __shfl_sync(kAllLanes, aboveBefore, 0), tied = earlier.y + __shfl_sync(kAllLanes, tiedBefore, 0);
+    above = earlier.x + __shfl_sync(kAllLanes, aboveBefore, 0),
+    tied = earlier.y + __shfl_sync(kAllLanes, tiedBefore, 0);
 
     constexpr int kTie = 1 << 16;  // so that one scan adds up both counts
     walk<128>(scores, begin, end, 4 * laneId(), [&](const Four& four) {
@@ -148,7 +149,7 @@ __global__ void
 #if __CUDA_ARCH__ >= 900
 __cluster_dims__(Shape::kCluster, 1, 1)
 #endif
-__launch_bounds__(Shape::kThreads) indexer_select(const __grid_constant__ Indexer<Shape> a) {
+    __launch_bounds__(Shape::kThreads) indexer_select(const __grid_constant__ Indexer<Shape> a) {
   using Select = IndexerSelect<Shape>;
   constexpr int kPickers = Indexer<Shape>::kPickers, kCluster = Shape::kCluster;
   const int row = blockIdx.x / kCluster / kPickers, picker = blockIdx.x / kCluster % kPickers;

@@ -5,7 +5,8 @@
 //
 // attention_pipeline.cuh does the arithmetic, and one thread has TMA copy the panels.
 //
-// Shape: that of mla_expand.cuh and attention_pipeline.cuh, with a KV head for every head; kMasked, if the operation has picks, and then that of pick_masks.cuh.
+// Shape: that of mla_expand.cuh and attention_pipeline.cuh, with a KV head for every head; kMasked, if the operation
+// has picks, and then that of pick_masks.cuh.
 #include "attention_pipeline.cuh"
 #include "mla_expand.cuh"
 #include "pick_masks.cuh"

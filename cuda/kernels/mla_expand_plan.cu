@@ -4,8 +4,8 @@
 //
 // One warp runs, and walks the chunks backwards.
 //
-// Shape: that of mla.cuh; kTileRows, the queries in a tile of mla_expand_attention; kMultiprocessors; kPicked, the most keys that a token picks, or 0
-// without picks.
+// Shape: that of mla.cuh; kTileRows, the queries in a tile of mla_expand_attention; kMultiprocessors; kPicked, the most
+// keys that a token picks, or 0 without picks.
 #include "mla_expand.cuh"
 
 // The work of some chunks for one head. Times are in multiply-adds.
@@ -42,8 +42,8 @@ struct Workload {
 
 // The scratch has room for `room` tiles of one panel. With picks, only contexts up to maskedContext have masks.
 template <class Shape>
-__global__ void __launch_bounds__(32)
-    mla_expand_plan(const __grid_constant__ Batch b, int room, int passes, int maskedContext, Expansion* plan, const int* prompts) {
+__global__ void __launch_bounds__(32) mla_expand_plan(const __grid_constant__ Batch b, int room, int passes,
+                                                      int maskedContext, Expansion* plan, const int* prompts) {
   constexpr int kHeads = Shape::kHeads;
   const int decodes = *b.decodes, end = decodes + *b.chunks;
   pdlWait();

@@ -44,7 +44,7 @@ struct MlaPipeline {
   using Job = MlaJob;
   static constexpr int kHeads = Op::kHeads, kTileRows = Job::kTileRows, kTileKeys = Job::kTileKeys;
 
-  static_assert(Op::kLatentDim == 512 && (Op::kWidth == 512 || Op::kWidth == 576) && sizeof(typename Op::Cached) == 2,
+  static_assert(Op::kLatentDim == 512 && (Op::kWidth == 512 || Op::kWidth == 576),
                 "a tile is eight or nine panels of BF16");
 
   static constexpr int kThreads = 512, kSchedulerWarp = 12, kHalves = 5, kTiles = 3, kJobs = 4;

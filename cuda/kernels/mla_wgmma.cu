@@ -58,7 +58,7 @@ struct MlaWgmma {
   static constexpr int kTileRows = Job::kTileRows, kTilePages = Job::kTileKeys / kPageSize;
   static constexpr int kHalfPanels = Pipeline::kHalfPanels, kCluster = Shape::kCluster;
 
-  static_assert(Op::kRopeDim == 64, "the second half comes with a ninth panel");
+  static_assert(Op::kRopeDim == 64 && !Shape::kFP8Cache, "TMA copies nine panels of BF16");
 
   struct Partials {
     Partial* ofUnits;

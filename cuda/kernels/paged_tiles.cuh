@@ -2,7 +2,8 @@
 // share the pages of each tile. They have TMA copy whole pages of BF16, and copy the others themselves.
 //
 // Op has the caches, `keys` and `values`. They are [pages, kKVHeads, kPageSize, kHeadDim] if kHeadsFirst, and otherwise
-// [pages, kPageSize, kKVHeads * kHeadDim]. The maps see them as rows of their last axis, and a box is a page of one panel.
+// [pages, kPageSize, kKVHeads * kHeadDim]. The maps see them as rows of their last axis, and a box is a page of one
+// panel.
 #pragma once
 #include "attention_pipeline.cuh"
 
@@ -18,7 +19,9 @@ struct PagedTiles {
   const TensorMap &keyMap, &valueMap;
 
   // These say where a KV head's part of a page begins.
-  static DEVICE int firstRow(int page, int kvHead) { return (kHeadsFirst ? page * Shape::kKVHeads + kvHead : page) * kPageSize; }
+  static DEVICE int firstRow(int page, int kvHead) {
+    return (kHeadsFirst ? page * Shape::kKVHeads + kvHead : page) * kPageSize;
+  }
   static DEVICE int firstColumn(int kvHead) { return kHeadsFirst ? 0 : kvHead * kHeadDim; }
 
   // A box is one panel of one page. A warp has one panel of every kPageStep-th page, and its lane i looks after the
@@ -48,7 +51,8 @@ struct PagedTiles {
     const bool seen = laneId() < kBoxes && key < end && key + kPageSize > tile.hidden(0);
     const int page = seen ? tile.table[key / kPageSize] : 0, rows = seen ? min(end - key, kPageSize) : 0;
     const auto copyByWarp = [&](int box) {
-      const u64 offset = u64(firstRow(__shfl_sync(kAllLanes, page, box), tile.kvHead)) * kRowChannels + firstColumn(tile.kvHead);
+      const u64 offset =
+          u64(firstRow(__shfl_sync(kAllLanes, page, box), tile.kvHead)) * kRowChannels + firstColumn(tile.kvHead);
       copyRows(boxAddress(buffer, box), (kValues ? a.values : a.keys) + offset, __shfl_sync(kAllLanes, rows, box));
     };
     buffer.awaitEmpty();
@@ -76,7 +80,8 @@ struct PagedTiles {
     constexpr int kNoRow = -kPageSize;  // outside the cache, where TMA reads zeros
     const int row = seen ? firstRow(page, tile.kvHead) : kNoRow;
     if (laneId() < kBoxes && !partial) {
-      tmaLoad(boxAddress(buffer, laneId()), kValues ? valueMap : keyMap, firstColumn(tile.kvHead) + panel() * kPanelK, row, full);
+      tmaLoad(boxAddress(buffer, laneId()), kValues ? valueMap : keyMap, firstColumn(tile.kvHead) + panel() * kPanelK,
+              row, full);
     }
     __syncwarp();
   }

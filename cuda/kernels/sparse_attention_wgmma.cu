@@ -1,4 +1,4 @@
-// Attention to each token's own list of keys (ops.SparseAttention, and ops.MLA with picks), for Hopper and a BF16 cache
+// Attention to each token's own list of keys (ops.SparseAttention, and ops.MLA with picks), for Hopper and a cache
 // with one KV head, whose rows of 512 or 576 channels hold the values too.
 //
 // A job is up to 64 heads of one token, over one part of its list, and the blocks take the jobs in turn. So the blocks
@@ -8,6 +8,7 @@
 // addresses of each tile's rows to shared memory, so that the three loaders never wait for those.
 //
 // Shape: that of sparse_attention.cuh.
+#include "gather.cuh"
 #include "mla_pipeline.cuh"
 #include "sparse_attention.cuh"
 
@@ -16,6 +17,7 @@ struct SparseAttentionWgmma {
   using Op = SparseAttention<Shape>;
   using Pipeline = MlaPipeline<Op, 1, true>;
   using Job = MlaJob;
+  using Place = typename Pipeline::Place;
   using Shared = typename Pipeline::Shared;
   static constexpr int kHeads = Shape::kHeads, kTileRows = Job::kTileRows, kTileKeys = Job::kTileKeys;
   static constexpr int kColumns = ceilDiv(kHeads, kTileRows), kLoaders = 3, kLists = 8;
@@ -64,9 +66,11 @@ struct SparseAttentionWgmma {
       int entries[4];
       const void* rows[4];
 #pragma unroll
-      for (int i = 0; i < 4; i++) entries[i] = inWindow(i) ? 0 : a.entryOf(job.firstRow / kHeads, 0, key(i) - window.keys);
+      for (int i = 0; i < 4; i++)
+        entries[i] = inWindow(i) ? 0 : a.entryOf(job.firstRow / kHeads, 0, key(i) - window.keys);
 #pragma unroll
-      for (int i = 0; i < 4; i++) rows[i] = inWindow(i) ? a.windowRow(window, 0, key(i)) : a.keysRow(table, 0, entries[i]);
+      for (int i = 0; i < 4; i++)
+        rows[i] = inWindow(i) ? a.windowRow(window, 0, key(i)) : a.keysRow(table, 0, entries[i]);
       lists.write(ring, rows[0], rows[1]);
       if (tile + 1 < job.endTile) lists.write(ring, rows[2], rows[3]);
     }
@@ -96,36 +100,58 @@ struct SparseAttentionWgmma {
     pdlWait();
   }
 
-  // The loaders take eight rows in turn, and eight lanes copy a row.
+  // Calls visit(row, offset) for this thread's vector in each of its rows of a panel. The loaders take eight rows in
+  // turn, and eight lanes a row.
+  template <class Visit>
+  static DEVICE void forEachVec(Visit visit) {
+    const int loader = threadIdx.x / 32 - Pipeline::kSchedulerWarp - 1;
+#pragma unroll 1
+    for (int row = 8 * loader + laneId() / 8; row < kTileKeys; row += 8 * kLoaders) {
+      visit(row, panelOffset(row, laneId() % 8));
+      visit(row + 4, panelOffset(row + 4, laneId() % 8));
+    }
+  }
+
+  // Element is bf16 for the queries, and the cache's for the keys.
+  template <class Element, int kHalf>
+  static DEVICE void loadHalf(Shared& shared, const Place& place, const void* const* rows) {
+    constexpr int kFirst = kHalf * Pipeline::kHalfPanels,
+                  kPanels = kHalf ? Pipeline::kPanels - kFirst : Pipeline::kHalfPanels;
+    MBarrier& loaded = shared.loaded[place.half(kHalf).slot];
+    place.awaitEmpty(shared, kHalf);
+    forEachVec([&](int row, u32 offset) {
+      const Element* from = static_cast<const Element*>(rows[row]) + laneId() % 8 * 8;
+#pragma unroll
+      for (int p = kFirst; p < kFirst + kPanels; p++) {
+        if constexpr (sizeof(Element) == 1) KVCache<Shape>::copy(place.panel(p) + offset, from + p * kPanelK, true);
+        else copyAsync(place.panel(p) + offset, from + p * kPanelK, true);
+      }
+    });
+    if (sizeof(Element) == 2) return loaded.arriveAfterCopies();
+
+    commitCopies();
+    awaitCopies<0>();
+    forEachVec([&](int, u32 offset) { widenCopied<kPanels>([&](int p) { return place.panel(kFirst + p) + offset; }); });
+    fenceAsyncProxy();
+    loaded.arrive();
+  }
+
   static DEVICE void load(Shared& shared, Lists& lists) {
-    constexpr int kHalfPanels = Pipeline::kHalfPanels;
-    const int firstRow = 8 * (threadIdx.x / 32 - Pipeline::kSchedulerWarp - 1) + laneId() / 8, vec = laneId() % 8;
-    typename Pipeline::Place place;
+    Place place;
     Ring<kLists> ring;
+    const auto loadTile = [&](auto element) {
+      lists.written[ring.slot].await(ring.lap);
+      loadHalf<decltype(element), 0>(shared, place, lists.rows[ring.slot]);
+      loadHalf<decltype(element), 1>(shared, place, lists.rows[ring.slot]);
+      lists.read[ring.slot].arrive();
+      place.advance(), ring.advance();
+    };
     pdlWait();
     Pipeline::forEachJob(shared, [&](const Job& job) {
+      loadTile(bf16());
 #pragma unroll 1
-      for (int tiles = Pipeline::uniform(job.endTile - job.beginTile); tiles >= 0; tiles--) {
-        lists.written[ring.slot].await(ring.lap);
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-          place.awaitEmpty(shared, half);
-#pragma unroll 1
-          for (int first = firstRow; first < kTileKeys; first += 8 * kLoaders) {
-            const void* rows[] = {lists.rows[ring.slot][first], lists.rows[ring.slot][first + 4]};
-#pragma unroll
-            for (int i = 0; i < 2; i++) {
-              const u32 offset = panelOffset(first + 4 * i, vec);
-#pragma unroll
-              for (int p = half * kHalfPanels; p < (half ? Pipeline::kPanels : kHalfPanels); p++)
-                copyAsync(place.panel(p) + offset, static_cast<const uint4*>(rows[i]) + vec + 8 * p, true);
-            }
-          }
-          shared.loaded[place.half(half).slot].arriveAfterCopies();
-        }
-        lists.read[ring.slot].arrive();
-        place.advance(), ring.advance();
-      }
+      for (int tiles = Pipeline::uniform(job.endTile - job.beginTile); tiles > 0; tiles--)
+        loadTile(typename Op::Cached());
     });
     commitCopies();
     awaitCopies<0>();

@@ -32,7 +32,7 @@ func sparseCases() (cases []testCase) {
 		{"", sparseShape{heads: 6, kvHeads: 2, dim: 96, ratio: 1, topK: 7, block: 48, values: true}},
 		{"", sparseShape{heads: 6, kvHeads: 2, dim: 256, ratio: 1, topK: 30, block: 4, values: true, tail: true}},
 		{"", sparseShape{heads: 3, kvHeads: 1, dim: 512, window: 70, ratio: 32, sinks: true}},
-		{published, sparseShape{heads: 8, kvHeads: 1, dim: 512, window: 128}},
+		{published, sparseShape{heads: 8, kvHeads: 1, dim: 512, window: 128, fp8: true}},
 		{published, sparseShape{heads: 64, kvHeads: 1, dim: 512, window: 128, ratio: 4, topK: 512, block: 1, sinks: true}},
 		{published, sparseShape{heads: 64, kvHeads: 4, dim: 128, ratio: 1, topK: 16, block: 128, values: true, fp8: true}},
 	} {
@@ -58,6 +58,7 @@ func sparseCases() (cases []testCase) {
 		{"", mlaShape{4, 32, 16, 16, 16, true, false}, 150, 140},
 		{"", mlaShape{4, 64, 0, 32, 16, false, false}, 9, 40},
 		{published, mlaShape{70, 512, 0, 16, 16, false, false}, 40, 40},
+		{published, mlaShape{2, 512, 64, 192, 256, true, true}, 90, longChunk},
 		{published, mlaShape{128, 512, 64, 128, 128, true, false}, 2048, 4},
 	} {
 		name := fmt.Sprint("Sparse/", c.prefix, "mla_", c.mlaShape, "_top=", c.topK)
