@@ -131,7 +131,10 @@ struct SparseAttentionWgmma {
 
     commitCopies();
     awaitCopies<0>();
-    forEachVec([&](int, u32 offset) { widenCopied<kPanels>([&](int p) { return place.panel(kFirst + p) + offset; }); });
+    forEachVec([&](int, u32 offset) {
+      widenCopied<Pipeline::kHalfPanels>([&](int p) { return place.panel(kFirst + p) + offset; });
+      if (kPanels > Pipeline::kHalfPanels) widenCopied(place.rope() + offset);
+    });
     fenceAsyncProxy();
     loaded.arrive();
   }
