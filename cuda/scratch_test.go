@@ -27,8 +27,8 @@ func TestScratchIsWithinWhatIsReported(t *testing.T) {
 }
 
 func TestScratchOfWholeStepsIsWithinWhatIsReported(t *testing.T) {
-	const unreported = 80 << 20 // MLA's partial results, which an engine's reserve must hold
-	for _, shape := range []string{"deepseek-v3-8-layers-fp8", "kimi-k2.5-6-layers", "qwen3.5-35b-a3b", "qwen3-30b-a3b-fp8", "qwen3-30b-a3b-awq", "gpt-oss-20b"} {
+	const unreported = 80 << 20 // MLA's partial results and the masks of picks, which an engine's reserve must hold
+	for _, shape := range []string{"deepseek-v3-8-layers-fp8", "kimi-k2.5-6-layers", "qwen3.5-35b-a3b", "qwen3-30b-a3b-fp8", "qwen3-30b-a3b-awq", "gpt-oss-20b", "deepseek-v3.2-8-layers-fp8"} {
 		m, castHidden, castWidth := openModel(t, "../scripts/shapes/"+shape), 0, 0
 		if m.FP8Experts {
 			castHidden, castWidth = m.ExpertHidden, m.ExpertWidth
