@@ -1,10 +1,6 @@
 package cuda
 
-import (
-	"os"
-
-	"github.com/shunt/shunt/ops"
-)
+import "github.com/shunt/shunt/ops"
 
 // indexerArgs is Indexer in kernels/indexer.cuh.
 type indexerArgs struct {
@@ -58,7 +54,7 @@ func (t target) indexerScoreMMA(op ops.Indexer, shape constants) launch {
 
 func (t target) scoresOnWGMMA(op ops.Indexer) bool {
 	heads := op.Heads()
-	return os.Getenv("X_SPARSE_SCORE") != "" && t.wgmma && op.Block == 1 && op.Keys.Dim(2)%panelK == 0 && heads >= 16 && heads == ceilPow2(heads)
+	return t.wgmma && op.Block == 1 && op.Keys.Dim(2)%panelK == 0 && heads >= 16 && heads == ceilPow2(heads)
 }
 
 // indexerScoreWGMMA returns a launch without its arguments.
@@ -68,7 +64,7 @@ func (t target) indexerScoreWGMMA(op ops.Indexer, shape constants) launch {
 	if op.Batch.Chunks.Max > 0 {
 		consumers, tokens, stages = 2, mostColumns/op.Heads(), 5
 	}
-	k := newKernel("indexer_score_wgmma", shape, constants{"kConsumers": consumers, "kTokens": tokens, "kStages": stages, "kTurns": os.Getenv("X_SPARSE_SCORE") == "2"})
+	k := newKernel("indexer_score_wgmma", shape, constants{"kConsumers": consumers, "kTokens": tokens, "kStages": stages})
 	k.shared = (consumers*tokens*op.Heads()+stages*tileKeys)*2*op.Keys.Dim(2) + panelAlignment
 	return launch{kernel: k, blocks: t.multiprocessors, threads: (consumers + 1) * warpgroup}
 }
@@ -77,7 +73,7 @@ func (t target) indexerScoreWGMMA(op ops.Indexer, shape constants) launch {
 func (t target) selectCluster(rows, candidates int) int {
 	const leastSlice = 1024
 	cluster := 1
-	for os.Getenv("X_SPARSE_SELECT") != "" && cluster < t.largestCluster && rows*cluster <= t.multiprocessors && 2*cluster*leastSlice <= candidates {
+	for cluster < t.largestCluster && rows*cluster <= t.multiprocessors && 2*cluster*leastSlice <= candidates {
 		cluster *= 2
 	}
 	return cluster

@@ -1,10 +1,6 @@
 package cuda
 
-import (
-	"os"
-
-	"github.com/shunt/shunt/ops"
-)
+import "github.com/shunt/shunt/ops"
 
 // headRows is a row of BF16 for each token and head.
 type headRows struct {
@@ -16,7 +12,7 @@ type headRows struct {
 func (p *planner) mlaGEMM(tokens ops.Count, in headRows, weight ops.Tensor, out headRows) {
 	const leastTiled = 256 // tokens
 	whole := weight.Dim(1)%mlaGEMMSide == 0 && weight.Dim(2)%panelK == 0
-	if os.Getenv("X_SPARSE_GEMM") != "" && p.wgmma && !p.deterministic && whole && tokens.Max >= leastTiled {
+	if p.wgmma && !p.deterministic && whole && tokens.Max >= leastTiled {
 		p.mlaGEMMWGMMA(tokens, in, weight, out)
 	} else {
 		p.mlaGEMMMMA(tokens, in, weight, out)

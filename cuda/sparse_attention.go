@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"math"
-	"os"
 
 	"github.com/shunt/shunt/ops"
 )
@@ -30,7 +29,7 @@ func (p *planner) attendSparsely(op ops.SparseAttention, queries, out headRows, 
 		width += valueDim
 	}
 	rows := min(max(ceilPow2(group), 16), 64)
-	onWGMMA := os.Getenv("X_SPARSE_ATTEND") != "" && p.attendsOnWGMMA(op, valueDim)
+	onWGMMA := p.attendsOnWGMMA(op, valueDim)
 	if onWGMMA {
 		rows = mlaPipelineTile
 	}
@@ -58,7 +57,7 @@ func (p *planner) attendSparsely(op ops.SparseAttention, queries, out headRows, 
 	tile, shared, threads := mlaTile(rows, valueDim, width)
 	if onWGMMA {
 		tile = constants{"kTileKeys": mlaPipelineTile}
-		attend := newKernel("sparse_attention_wgmma", shape, tile, constants{"kPrefetch": os.Getenv("X_SPARSE_ATTEND") == "2"})
+		attend := newKernel("sparse_attention_wgmma", shape, tile)
 		attend.shared = mlaPipelineShared
 		p.add(launch{kernel: attend, blocks: min(blocks*parts, p.multiprocessors), threads: mlaPipelineThreads, args: args})
 	} else {

@@ -167,7 +167,7 @@ struct IndexerScoreWgmma {
 
   // A token also gets scores for the entries that only its group's later tokens see. Nothing reads them.
   static DEVICE void consume(const Op& a, Shared& shared, int consumer) {
-    constexpr bool kTakeTurns = Shape::kTurns && kConsumers == 2;  // so that one multiplies while the other adds up
+    constexpr bool kTakeTurns = kConsumers == 2;  // so that one multiplies while the other adds up
     constexpr int kTurnBarrier = 3;
     const int ownKey = threadIdx.x / 32 % 4 * 16 + laneId() / 4 + laneId() % 2 * 8;
     Ring<kStages> ring;

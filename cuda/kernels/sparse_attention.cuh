@@ -44,7 +44,7 @@ struct SparseAttention : Batch {
   PickMasks masks;
   int fillingTokens;  // of a chunk whose tiles of queries fill the card; 0 if nothing is masked
 
-  // Returns the position before which sparse_attention_dense takes a sequence's tokens. It is earlier for a short
+  // Returns the position before which masked_attention takes a sequence's tokens. It is earlier for a short
   // chunk, whose few tiles would each go through the whole context while the rest of the card is idle.
   DEVICE int maskedContext(int sequence) const {
     if (fillingTokens == 0 || sequence < *decodes) return 0;

@@ -51,7 +51,7 @@ struct SparseAttentionWgmma {
 #pragma unroll
     for (int i = 0; i < 2; i++) {
       rows[i] = a.absorbed(job.firstRow / kHeads, job.firstRow % kHeads + min(laneId() + 32 * i, job.rows - 1));
-      if (Shape::kPrefetch && laneId() + 32 * i < job.rows) prefetch(rows[i], sizeof(bf16) * Op::kWidth);
+      if (laneId() + 32 * i < job.rows) prefetch(rows[i], sizeof(bf16) * Op::kWidth);
     }
     lists.write(ring, rows[0], rows[1]);
   }

@@ -5,7 +5,7 @@
 
 template <class Shape>
 __global__ void __launch_bounds__(Shape::kThreads)
-    sparse_attention_mask(const __grid_constant__ Batch b, const int* picks, const PickMasks masks) {
+    masked_attention_picks(const __grid_constant__ Batch b, const int* picks, const PickMasks masks) {
   constexpr int kBlock = Shape::kBlock, kTopK = Shape::kTopK, kThreads = Shape::kThreads;
   __shared__ u32 words[Shape::kMostWords];
   const int token = blockIdx.x / Shape::kLists;

@@ -45,7 +45,7 @@ struct MaskedSource : PagedTiles<Shape, SparseAttention<Shape>, Shape::kKeyDim, 
 
 template <class Shape>
 __global__ void __launch_bounds__(AttentionPipeline<Shape, MaskedSource<Shape>>::kThreads, 1)
-    sparse_attention_dense(const __grid_constant__ SparseAttention<Shape> a, const __grid_constant__ TensorMap keys,
-                           const __grid_constant__ TensorMap values, u32* counter) {
+    masked_attention(const __grid_constant__ SparseAttention<Shape> a, const __grid_constant__ TensorMap keys,
+                     const __grid_constant__ TensorMap values, u32* counter) {
   AttentionPipeline<Shape, MaskedSource<Shape>>::run({{a, keys, values}}, counter);
 }

@@ -1,10 +1,6 @@
 package cuda
 
-import (
-	"os"
-
-	"github.com/shunt/shunt/ops"
-)
+import "github.com/shunt/shunt/ops"
 
 // pickMasks is PickMasks in kernels/pick_masks.cuh.
 type pickMasks struct {
@@ -16,7 +12,7 @@ type pickMasks struct {
 // deterministic program never does.
 func (t target) masksPicks(op ops.SparseAttention) bool {
 	const leastTokens = 129 // a shorter chunk would save less than the further launches cost
-	return os.Getenv("X_SPARSE_MASK") != "" && t.wgmma && !t.deterministic && t.wantsPromptForm(op.Batch, leastTokens) && op.Block == ceilPow2(op.Block)
+	return t.wgmma && !t.deterministic && t.wantsPromptForm(op.Batch, leastTokens) && op.Block == ceilPow2(op.Block)
 }
 
 // pickedKeys returns the most keys that a token's picks stand for.
@@ -34,13 +30,13 @@ func (p *planner) maskPicks(op ops.SparseAttention, context int) pickMasks {
 	stride := vecWords * min(ceilDiv(context, 32*vecWords*op.Block), mostWords/vecWords, room/(4*vecWords*lists))
 	masks := pickMasks{p.scratch("pick masks", room), int32(stride), int32(min(context, 32*stride*op.Block))}
 	p.add(launch{
-		kernel: newKernel("sparse_attention_mask", maskShape(op), constants{"kTopK": op.Picks.Dim(2), "kTail": op.Tail, "kMostWords": mostWords, "kThreads": threads}),
+		kernel: newKernel("masked_attention_picks", maskShape(op), constants{"kTopK": op.Picks.Dim(2), "kTail": op.Tail, "kMostWords": mostWords, "kThreads": threads}),
 		blocks: lists, threads: threads, args: []any{newBatchArgs(op.Batch), op.Picks.Addr, masks},
 	})
 	return masks
 }
 
-// attendsDensely reports whether an operation is grouped-query attention that kernels/sparse_attention_dense.cu can take.
+// attendsDensely reports whether an operation is grouped-query attention that kernels/masked_attention.cu can take.
 func (t target) attendsDensely(op ops.SparseAttention, valueDim int) bool {
 	plain := op.Values.Present() && op.Picks.Present() && op.Keys.Ratio == 1 && !op.Sinks.Present()
 	return plain && t.masksPicks(op) && op.KeyDim() == valueDim && (valueDim == 128 || valueDim == 256)
@@ -57,7 +53,7 @@ func (p *planner) attendDensely(op ops.SparseAttention, shape constants, args sp
 	args.masks = p.maskPicks(op, tileTokens*pickedKeys(op))
 	args.fillingTokens = int32(ceilDiv(p.multiprocessors*tiling.rows, op.Heads))
 
-	l := tiling.launch(newKernel("sparse_attention_dense", shape, tiling.shape(), constants{"kLists": op.Picks.Dim(1), "kDecodesToo": false}), dim, dim)
+	l := tiling.launch(newKernel("masked_attention", shape, tiling.shape(), constants{"kLists": op.Picks.Dim(1), "kDecodesToo": false}), dim, dim)
 	l.blocks = p.multiprocessors
 	l.args = []any{args, tensorMap{op.Keys.Tensor, ops.PageSize, panelRowBytes}, tensorMap{op.Values, ops.PageSize, panelRowBytes}, p.ticketCounter()}
 	p.add(l)
