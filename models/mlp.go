@@ -29,9 +29,10 @@ func (s scope) mlp(d arch.MLP) *mlp {
 		down:  inner.output(cmp.Or(d.Down, "down_proj"), own, d.Bias),
 		gated: s.buffer("gated", ops.BF16, own.count),
 	}
-	if d.Activation == ops.SquaredReLU {
-		b.down.weight.deviation = faintDeviation // its inputs are all positive, so tokens have much of its output in common
-	} else {
+	if d.Activation == ops.SquaredReLU || d.Limit != 0 && !d.ClampOnly {
+		b.down.weight.deviation = faintDeviation // its inputs have a positive mean, so tokens have much of its output in common
+	}
+	if d.Activation != ops.SquaredReLU {
 		fused := weights.Split(cmp.Or(d.GateUp, "gate_up_proj"), 1, d.Width, d.Width) // as transformers saves some families
 		b.gateUp.weight.orParts = inner.named("", own.of(fused[0]), own.of(fused[1]))
 	}

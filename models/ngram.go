@@ -36,6 +36,7 @@ func (s scope) nGramEmbedding(d arch.NGramEmbedding) *nGramEmbedding {
 		wide: s.buffer("scanned", ops.F32, streams.width),
 		keys: s.buffer("streams' gates", ops.BF16, streams.width), queries: s.buffer("normed streams", ops.BF16, streams.width),
 	}
+	e.conv.taps.deviation = defaultDeviation // its SiLU has a positive mean, which every token would add to its streams
 	s.keeps(e.keys)
 	return e
 }
