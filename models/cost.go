@@ -56,12 +56,22 @@ func (m *Model) count(size func(*weight) int64) Parameters {
 	return p
 }
 
-// AttentionFLOPs returns the least arithmetic with which all layers can attend over a prompt.
+// AttentionFLOPs returns the arithmetic with which all layers attend over a prompt.
 func (m *Model) AttentionFLOPs(tokens int) (flops float64) {
 	for _, l := range m.layers {
 		for _, stage := range l {
 			flops += stage.attentionFLOPs(float64(tokens))
 		}
+	}
+	return flops
+}
+
+// LeastAttentionFLOPs is AttentionFLOPs, or less where that counts sparse MLA in its absorbed form. For a short prompt it is less
+// arithmetic to attend to all keys in the expanded form, and to mask those that are not picked.
+func (m *Model) LeastAttentionFLOPs(tokens int) float64 {
+	flops, n := m.AttentionFLOPs(tokens), float64(tokens)
+	for _, a := range m.sparseMLAs {
+		flops -= max(a.absorbedFLOPs(n)-a.expandedFLOPs(n), 0)
 	}
 	return flops
 }
@@ -88,10 +98,11 @@ func (s Shape) ExpertFLOPs() float64 {
 	return 2 * products
 }
 
-// SharedFLOPs is ExpertFLOPs for the weights that every token meets.
+// SharedFLOPs is ExpertFLOPs for the weights that every token meets. A matrix counts as FP8 if its checkpoint lets it cast its
+// rows, even where shunt does not.
 func (m *Model) SharedFLOPs() float64 {
 	return float64(m.count(func(w *weight) int64 {
-		if w.packing.CastsRows() {
+		if w.packing.Format == ops.QuantFP8 && w.stored.CastsRows() {
 			return w.values()
 		}
 		return 2 * w.values()

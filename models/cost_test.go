@@ -14,3 +14,14 @@ func TestFP8GEMMsCountAtTwiceTheRate(t *testing.T) {
 		t.Errorf("with attention's projections in FP8 they take %g FLOPs, want %g", got, want)
 	}
 }
+
+func TestLeastAttentionFLOPs(t *testing.T) {
+	const short, long, layers, heads, indexer = 8192.0, 65536, 8, 128, 64 * 128
+	m := must(Open("../scripts/shapes/deepseek-v3.2-8-layers-fp8", Precision{}))
+	if got, want := m.LeastAttentionFLOPs(short), layers*short*short*(heads*(192+128)+indexer); got != want {
+		t.Errorf("a short prompt takes %g FLOPs, want the %g of dense attention and the indexer", got, want)
+	}
+	if got, want := m.LeastAttentionFLOPs(long), m.AttentionFLOPs(long); got != want {
+		t.Errorf("a long prompt takes %g FLOPs, want the %g of the absorbed form", got, want)
+	}
+}

@@ -71,7 +71,7 @@ func (s scope) mla(d arch.MLA) *mla {
 	if d.QueryRank > 0 {
 		a.queryDown.keepBF16Rows()
 	}
-	a.picks = s.picks(1, d.Sparse.TopK/max(d.Sparse.Pool, 1))
+	a.picks, m.sparseMLAs = s.picks(1, d.Sparse.TopK/max(d.Sparse.Pool, 1)), append(m.sparseMLAs, a)
 	if d.Sparse.Pool > 0 {
 		a.indexer = s.pooledMLAIndexer(d)
 	} else if !d.Sparse.Shared {
@@ -98,13 +98,20 @@ func (m *Model) withExpansion(buffers map[string]int, c ShardConfig) map[string]
 
 func (a *mla) attentionFLOPs(tokens float64) (flops float64) {
 	if a.Sparse.TopK == 0 {
-		return tokens * tokens * float64(a.queries.width+a.attended.width)
+		return a.expandedFLOPs(tokens)
 	}
 	if a.indexer != nil {
 		flops = a.indexer.attentionFLOPs(tokens)
 	}
-	// Tokens that share no keys cannot share the work of expanding them, so this is the absorbed form.
-	return flops + 2*attendedPairs(tokens, a.Sparse.TopK)*float64(a.scratch.width)
+	return flops + a.absorbedFLOPs(tokens) // tokens that share no keys cannot share the work of expanding them
+}
+
+func (a *mla) expandedFLOPs(tokens float64) float64 {
+	return tokens * tokens * float64(a.queries.width+a.attended.width)
+}
+
+func (a *mla) absorbedFLOPs(tokens float64) float64 {
+	return 2 * attendedPairs(tokens, a.Sparse.TopK) * float64(a.scratch.width)
 }
 
 func (a *mla) record(p *pass) {

@@ -30,6 +30,7 @@ type Model struct {
 	embedding, norm, head *weight // with gated streams there is no norm
 	layers                []layer
 	moes                  []*moe // by sparse layer
+	sparseMLAs            []*mla
 
 	drafter   *drafter // optional
 	ownCaches int      // those that come before the drafter's

@@ -181,7 +181,7 @@ func (b *modelBench) prefill(ctx context.Context, length int) (ModelResult, erro
 	if err != nil {
 		return ModelResult{}, err
 	}
-	return b.result(ModelResult{Phase: "prefill", Sequences: 1, PromptLen: length}, began, steps, b.model.AttentionFLOPs(length)), nil
+	return b.result(ModelResult{Phase: "prefill", Sequences: 1, PromptLen: length}, began, steps, b.model.LeastAttentionFLOPs(length)), nil
 }
 
 // decode times the steps in which every sequence decodes. The sequences that start first decode while the others prefill,

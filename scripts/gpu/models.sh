@@ -74,7 +74,7 @@ part_sparse_speed() { shares deepseek-v3.2-8-layers-fp8:4 glm-5.3-8-layers-fp8:4
 
 part_hybrid_speed() {
 	"$bin/cuda.test" -test.run '^$' -test.bench Scan -test.benchtime 10x | grep ^Benchmark
-	shares gemma-4-26b-a4b:6 nemotron-3-nano:6 kimi-linear-16-layers:4 glm5-next-8-layers-fp8:4 qwen4-exp-16-layers:4
+	shares gemma-4-26b-a4b:6 nemotron-3-nano:6 kimi-linear-16-layers:4 glm5-next-8-layers-fp8:4 qwen4-exp-16-layers:4 glm-4.7-flash:2
 }
 
 # near_and_far SHAPE SEQUENCES PREFILL decodes with 8K and with 128K of context.
