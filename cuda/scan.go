@@ -59,12 +59,12 @@ func (p *planner) scanTokens(s scanPlan, k kernel, args ...any) {
 }
 
 // scanTiles plans one that is built on kernels/scan_tiles.cuh.
-func (p *planner) scanTiles(s scanPlan, k kernel, sharedBytes int, args ...any) {
+func (p *planner) scanTiles(s scanPlan, k kernel, warps, sharedBytes int, args ...any) {
 	const mostRows = 16 // they fill the card, and more would mostly find no chunk
 	p.spreadNext(s.batch)
 	k.shared = sharedBytes
 	p.add(launch{
-		kernel: k, blocks: s.columns / scanTileColumns, blockRows: min(s.batch.Chunks.Max, mostRows), threads: 32 * scanWarps,
+		kernel: k, blocks: s.columns / scanTileColumns, blockRows: min(s.batch.Chunks.Max, mostRows), threads: 32 * warps,
 		args: append([]any{s.args}, args...),
 	})
 }
@@ -75,12 +75,12 @@ func (p *planner) stateSpaceScan(op ops.StateSpaceScan) {
 	s.shape["kGroups"] = op.Groups
 	p.scanTokens(s, newKernel("scan_state_space", s.shape), op.DecayLog, op.Skip)
 	if s.tiled {
-		p.scanTiles(s, newKernel("scan_state_space_tiles", s.shape, constants{"kSharedBytes": sharedBytes}), sharedBytes, op.DecayLog, op.Skip)
+		p.scanTiles(s, newKernel("scan_state_space_tiles", s.shape, constants{"kSharedBytes": sharedBytes}), scanWarps, sharedBytes, op.DecayLog, op.Skip)
 	}
 }
 
 func (p *planner) deltaScan(op ops.DeltaScan) {
-	const sharedBytes = 83 << 10
+	const sharedBytes = 87 << 10
 	b, s := op.Batch, p.newScan(op.Batch, op.In, op.Steps, op.State, op.Out)
 	p.add(launch{
 		kernel: newKernel("scan_decay", constants{"kHeads": op.State.Dim(1), "kKeyDim": op.State.Dim(2), "kFloor": op.DecayFloor != 0}),
@@ -94,7 +94,7 @@ func (p *planner) deltaScan(op ops.DeltaScan) {
 		kernel: newKernel("scan_delta_prepare", s.shape), blocks: b.Tokens.Max/scanTile + b.Chunks.Max, blockRows: ceilDiv(op.State.Dim(1), scanWarps),
 		threads: 32 * scanWarps, args: []any{s.args, op.Rates},
 	})
-	p.scanTiles(s, newKernel("scan_delta_tiles", s.shape, constants{"kSharedBytes": sharedBytes}), sharedBytes)
+	p.scanTiles(s, newKernel("scan_delta_tiles", s.shape, constants{"kSharedBytes": sharedBytes}), 2*scanWarps, sharedBytes)
 }
 
 func (p *planner) gatedNorm(op ops.GatedNorm) {

@@ -27,14 +27,8 @@ func (s scope) lowRank(name string, rank int, channels cut, gates buffer) lowRan
 	return lowRank{
 		down: s.linear(s.model.Hidden, false, weights.Whole(name+"_a_proj", rank)),
 		up:   s.linear(rank, false, channels.of(weights.Whole(name+"_b_proj", channels.total))),
-		low:  s.buffer("latent", ops.BF16, rank), gates: gates,
+		low:  s.buffer("low "+name, ops.BF16, rank), gates: gates,
 	}
-}
-
-func (l lowRank) project(p *pass) ops.Tensor {
-	p.project(l.down, p.normed, ops.Store, p.buffer(l.low))
-	p.project(l.up, p.buffer(l.low), ops.Store, p.buffer(l.gates))
-	return p.buffer(l.gates)
 }
 
 func (s scope) kda(d arch.KDA) *kda {
@@ -74,9 +68,16 @@ func (n *kda) record(p *pass) {
 	qkv, rates, scanned, mixed := p.buffer(n.projected), p.buffer(n.rated), p.buffer(n.scanned), p.buffer(n.mixed)
 	conv := n.conv.of(p, qkv)
 	p.allGather()
-	steps, gates := n.forget.project(p), n.outputGate.project(p)
+	p.project(n.qkv, p.normed, ops.Store, qkv) // those of one input stand together, and so share its cast to FP8
 	p.project(n.rates, p.normed, ops.Store, rates)
-	p.project(n.qkv, p.normed, ops.Store, qkv)
+	lowRanks := []lowRank{n.forget, n.outputGate}
+	for _, l := range lowRanks {
+		p.project(l.down, p.normed, ops.Store, p.buffer(l.low))
+	}
+	for _, l := range lowRanks {
+		p.project(l.up, p.buffer(l.low), ops.Store, p.buffer(l.gates))
+	}
+	steps, gates := p.buffer(n.forget.gates), p.buffer(n.outputGate.gates)
 	p.add(conv,
 		ops.DeltaScan{
 			Batch: p.Batch, In: conv.Out, Steps: steps, Rates: rates, DecayLog: p.tensor(n.decayLog), DecayFloor: n.DecayFloor,

@@ -13,6 +13,7 @@ template <class Shape>
 struct StateSpaceTiles {
   static constexpr int kHeads = Shape::kHeads, kKeyDim = Shape::kKeyDim, kGroups = Shape::kGroups;
   static constexpr int kFirstB = kHeads * Shape::kValueDim, kInWidth = kFirstB + 2 * kGroups * kKeyDim;
+  static constexpr int kThreads = kTileThreads;
 
   struct Stage {
     TileRows<bf16, kKeyDim> b, c;

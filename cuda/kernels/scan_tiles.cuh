@@ -73,11 +73,13 @@ struct TileRows {
   static constexpr int kPerCopy = 16 / sizeof(T), kCopies = kWidth / kPerCopy;
   alignas(16) T at[kTile][kWidth + kPerCopy];
 
-  // The whole block starts to copy rows that lie `stride` apart. Those from `count` on become zeros.
+  // The first kTileThreads threads start to copy rows that lie `stride` apart. Those from `count` on become zeros.
   DEVICE void copy(const T* from, int stride, int count) {
 #pragma unroll
-    for (int i = threadIdx.x; i < kTile * kCopies; i += kTileThreads) {
+    for (int round = 0; round < ceilDiv(kTile * kCopies, kTileThreads); round++) {
+      const int i = threadIdx.x % kTileThreads + round * kTileThreads;
       const int row = i / kCopies, column = i % kCopies * kPerCopy;
+      if (row >= kTile) continue;
       copyAsync(sharedAddress(&at[row][column]), from + (min(row, count - 1) * stride + column), row < count);
     }
   }
@@ -98,24 +100,37 @@ struct TileBlock {
   int channel = kBlockColumns * blockIdx.x, head = channel / Shape::kValueDim;
 };
 
+// As __syncthreads, for a block whose warps call it from different places.
+template <int kThreads>
+DEVICE void syncTiles() {
+  asm volatile("bar.sync 0, %0;" ::"n"(kThreads) : "memory");
+}
+
+// Calls visit(sequence, start, end) for the block's long chunks. The grid's rows take them by turns.
+template <class Shape, class Visit>
+DEVICE void forEachLongChunk(const Scan& s, Visit visit) {
+  pdlWait();
+#pragma unroll 1
+  for (int sequence = *s.decodes + blockIdx.y; sequence < *s.decodes + *s.chunks; sequence += gridDim.y) {
+    if (s.takesTiles<Shape>(sequence)) visit(sequence, s.starts[sequence], s.starts[sequence + 1]);
+  }
+}
+
 // A Rule has a Stage of shared memory; `fetch(Stage&, token, count)`, which starts to copy a tile into one; and
-// `step(state, Stage, count, result)`. The whole block calls both. The grid's rows take the long chunks by turns.
+// `step(state, Stage, count, result)`. The first kTileThreads threads call both. All the Rule's kThreads meet at a
+// barrier before each chunk, and before each tile's step.
 template <class Shape, int kStages, class Rule>
 DEVICE void runTiles(const Scan& s, const Rule& rule, typename Rule::Stage (&stages)[kStages]) {
   constexpr int kKeyDim = Shape::kKeyDim, kValueDim = Shape::kValueDim, kWidth = Shape::kHeads * kValueDim;
   const TileBlock<Shape> block;
   const int channel = block.channel + 16 * warpId();
-  pdlWait();
-#pragma unroll 1
-  for (int sequence = *s.decodes + blockIdx.y; sequence < *s.decodes + *s.chunks; sequence += gridDim.y) {
-    if (!s.takesTiles<Shape>(sequence)) continue;
-    const int start = s.starts[sequence], end = s.starts[sequence + 1];
+  forEachLongChunk<Shape>(s, [&](int sequence, int start, int end) {
     const auto fetch = [&](int tile) {
       const int token = start + tile * kTile;
       if (token < end) rule.fetch(stages[tile % kStages], token, min(end - token, kTile));
       commitCopies();
     };
-    __syncthreads();  // the stages are free
+    syncTiles<Rule::kThreads>();  // the stages are free
 #pragma unroll
     for (int tile = 0; tile < kStages - 1; tile++) fetch(tile);
 
@@ -130,16 +145,17 @@ DEVICE void runTiles(const Scan& s, const Rule& rule, typename Rule::Stage (&sta
 #pragma unroll 1
     for (int tile = 0, token = start; token < end; tile++, token += kTile) {
       awaitCopies<kStages - 2>();
-      __syncthreads();
+      syncTiles<Rule::kThreads>();
       fetch(tile + kStages - 1);
       float result[8];
       rule.step(state, stages[tile % kStages], min(end - token, kTile), result);
+      float* out = s.out + u64(token + columnOf(0)) * kWidth + channel + rowOf(0);
 #pragma unroll
       for (int i = 0; i < 8; i++) {
-        if (token + columnOf(i) < end) s.out[u64(token + columnOf(i)) * kWidth + channel + rowOf(i)] = result[i];
+        if (token + columnOf(i) < end) out[columnOf(i, 0) * kWidth + rowOf(i, 0)] = result[i];
       }
     }
 #pragma unroll
     for (int i = 0; i < kKeyDim / 2; i++) kept[place(i)] = state[i];
-  }
+  });
 }
