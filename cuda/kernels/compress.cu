@@ -23,26 +23,44 @@ __global__ void __launch_bounds__(Shape::kThreads)
   const int end = batch.positions[token] + 1, first = end - kSeries * kRatio;
   if (end % kRatio != 0) return;
 
+  out += entryRow<kRatio>(blockTableOf(batch, token), end / kRatio - 1) * kDim;
   if (channel < kDim) {
+    constexpr int kPooled = kSeries * kRatio, kBatch = kPooled % 16 == 0 ? 16 : kPooled;  // positions in flight
     const int* table = blockTableOf(windowBatch, token);
     float largest = -infinity(), total = 0, sum = 0;
-#pragma unroll 8
-    for (int position = max(first, 0); position < end; position++) {
-      const int column = (position - first) / kRatio * kDim + channel;
-      const bf16* row = recent + entryRow<1>(table, position) * ((Shape::kGated ? 2 : 1) * kSeries * kDim);
-      const float value = unpackBF16(u32(row[column])).x;
-      const float gate = !Shape::kGated ? 0
-                                        : unpackBF16(u32(row[kSeries * kDim + column])).x +
-                                              bias[position % kRatio * kSeries * kDim + column];
-      const float top = fmaxf(largest, gate), keep = expf(largest - top), weight = expf(gate - top);
-      largest = top, total = fmaf(total, keep, weight), sum = fmaf(sum, keep, weight * value);
+#pragma unroll 1
+    for (int done = 0; done < kPooled; done += kBatch) {
+      float values[kBatch], gates[kBatch] = {};
+#pragma unroll
+      for (int i = 0; i < kBatch; i++) {
+        const int position = max(first + done + i, 0), column = (done + i) / kRatio * kDim + channel;
+        const bf16* row = recent + entryRow<1>(table, position) * ((Shape::kGated ? 2 : 1) * kSeries * kDim);
+        values[i] = unpackBF16(u32(row[column])).x;
+        if (Shape::kGated) {
+          gates[i] =
+              unpackBF16(u32(row[kSeries * kDim + column])).x + bias[(done + i) % kRatio * kSeries * kDim + column];
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; i++) {
+        const float top = fmaxf(largest, gates[i]), keep = expf(largest - top), weight = expf(gates[i] - top);
+        if (first + done + i >= 0)
+          largest = top, total = fmaf(total, keep, weight), sum = fmaf(sum, keep, weight * values[i]);
+      }
     }
     entry[channel] = sum / total;
   }
   __syncthreads();
   if (warpId() > 0) return;
 
-  steps.apply(entry, end - kRatio);
-  out += entryRow<kRatio>(blockTableOf(batch, token), end / kRatio - 1) * kDim;
-  for (int i = 8 * laneId(); i < kDim; i += 8 * 32) KVCache<Shape>::store(out + i, Vec8::load(entry + i));
+  using Steps = NormRope<Shape>;
+  Vec8 x[Steps::kVecs];
+#pragma unroll
+  for (int j = 0; j < Steps::kVecs; j++) x[j] = Vec8::load(entry + min(Steps::channel(j), kDim - 8));
+  __syncwarp();
+  steps.apply(x, end - kRatio, entry);
+#pragma unroll
+  for (int j = 0; j < Steps::kVecs; j++) {
+    if (laneId() < Steps::kLanes && Steps::channel(j) < kDim) KVCache<Shape>::store(out + Steps::channel(j), x[j]);
+  }
 }

@@ -27,6 +27,7 @@ func normRoPECases() (cases []testCase) {
 			op.RoPE, op.Out = rotation(r, 16, true), r.alloc("Out", ops.BF16, 3, op.In.Dim(0), 2*48)
 			op.RoPE.Inverse = true
 		}},
+		{"only_rotated_in_place", 5, 32, func(r *rig, op *ops.NormRoPE) { op.RoPE = rotation(r, 12, false) }},
 		{"only_cached_fp8", 2, 32, func(r *rig, op *ops.NormRoPE) { op.Cache = cache(r, op, true) }},
 	} {
 		cases = append(cases, forMaxima("NormRoPE/"+c.name, []int{2, 16}, func(r *rig, most int) {
