@@ -57,12 +57,23 @@ func (t target) denseWorkload(g gemm, rows int) workload {
 	cut := func(tileRows int) workload {
 		return workload{tileRows: tileRows, mostTiles: ceilDiv(rows, tileRows), typicalTiles: ceilDiv(rows, tileRows)}
 	}
+	if t.tooNarrow(g, rows) {
+		return cut(t.streamRows())
+	}
 	tall, short := g, g
 	tall.workload, short.workload = cut(t.tileRowsFor(rows)), cut(t.tileRowsFor(min(rows, 64)))
 	if t.cost(short, t.tileColumns(short)) < t.cost(tall, t.tileColumns(tall)) {
 		return short.workload
 	}
 	return tall.workload
+}
+
+// tooNarrow reports whether quant_gemm_wgmma, whose tiles have 64 rows of weights, would leave most multiprocessors idle. It is
+// then faster to take a few rows through quant_gemm_stream in several tiles.
+func (t target) tooNarrow(g gemm, rows int) bool {
+	m := g.weight
+	eightBits := m.Format != ops.Unquantized && m.Format != ops.QuantBlocks && m.Format.Bits() == 8 && !g.fp8In()
+	return eightBits && t.tma && !t.deterministic && rows > t.streamRows() && rows <= 64 && 4*g.columnTiles(64) <= t.multiprocessors
 }
 
 // cost estimates a GEMM's time as the rows of operands that the busiest multiprocessor loads.
