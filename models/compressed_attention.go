@@ -44,6 +44,7 @@ func (s scope) compressedAttention(d arch.CompressedAttention) *compressedAttent
 		lowByGroup: s.buffer("low outputs by group", ops.BF16, groups.count*d.OutRank), lowOut: s.buffer("low output", ops.BF16, groups.count*d.OutRank),
 		recent: s.cache(CacheSpec{Kind: Window, Window: d.Window, Tensors: []TensorSpec{{m.formats.cache, []int{ops.PageSize, m.HeadDim}}}}),
 	}
+	a.queryDown.keepBF16Rows()
 	for i := range groups.count {
 		group := cut{groups.first + i, 1, d.Groups}
 		a.outDown = append(a.outDown, s.linear(m.Heads/d.Groups*m.HeadDim, false, group.of(weights.Whole("wo_a", d.Groups*d.OutRank))))
@@ -81,13 +82,13 @@ func (a *compressedAttention) record(p *pass) {
 		Sinks: p.tensor(a.sinks), Scale: float32(1 / math.Sqrt(float64(dim))), Out: p.buffer(a.attended),
 	}
 	p.allGather()
+	p.project(a.key, p.normed, ops.Store, p.buffer(a.keys))
 	if !p.cacheOnly {
 		p.project(a.queryDown, p.normed, ops.Store, p.buffer(a.lowQuery))
 		p.add(ops.Norm{Rows: p.Batch.Tokens, In: p.buffer(a.lowQuery), Weight: p.tensor(a.queryNorm), Eps: eps, Out: lowQueries})
 		p.project(a.query, lowQueries, ops.Store, op.Queries)
 		p.add(ops.NormRoPE{Batch: p.Batch, In: op.Queries, Heads: a.heads, HeadDim: dim, Norm: ops.RMSNorm, Eps: eps, RoPE: rotation})
 	}
-	p.project(a.key, p.normed, ops.Store, p.buffer(a.keys))
 	p.add(ops.NormRoPE{
 		Batch: p.WindowBatch, In: p.buffer(a.keys), Heads: 1, HeadDim: dim,
 		Norm: ops.RMSNorm, Weight: p.tensor(a.keyNorm), Eps: eps, RoPE: rotation, Cache: op.Recent,

@@ -117,9 +117,6 @@ def convert(family: str) -> None:
                 name.replace("layers.0.block_sparse_moe", "layers.0.mlp"): read
                 for name, read in model.model_tensors.items()
             }
-        if family == "deepseek_v4-fp4":  # its FP8 would be rounded to Q8_0, and BF16 is exact
-            choose, kinds = model.tensor_force_quant, gguf.GGMLQuantizationType
-            model.tensor_force_quant = lambda *t: kinds.BF16 if choose(*t) == kinds.Q8_0 else choose(*t)
         model.write()
 
 

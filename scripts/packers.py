@@ -226,6 +226,6 @@ class RoundedInputs(TorchFunctionMode):  # type: ignore[misc]
         return rounded
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is nn.functional.linear and args[1].untyped_storage().data_ptr() in self.storages:
+        if function in (nn.functional.linear, torch.bmm) and args[1].untyped_storage().data_ptr() in self.storages:
             args = (self.rounding(args[0]), *args[1:])
         return function(*args, **(kwargs or {}))

@@ -435,7 +435,7 @@ def save(name: str, family: Family, folder: Path, plain: Path) -> dict[str, Any]
         (folder / "hf_quant_config.json").write_text(
             json.dumps({"quantization": family.modelopt_file}, indent=2) + "\n"
         )
-    if name == "deepseek_v4-fp4":
+    if name.startswith("deepseek_v4-fp4"):
         tensors = publish_deepseek_v4(load_file(folder / "model.safetensors"))
         save_file({key: tensor.clone() for key, tensor in tensors.items()}, folder / "model.safetensors")
     if not family.respell_config:

@@ -25,7 +25,7 @@ class Family:
     packed: str = ""
     # Where the quantization_config does not suffice: a pattern, one of PACKERS, and its settings. The first holds.
     packers: list[tuple[str, str, dict[str, Any]]] = field(default_factory=list)
-    # A pattern for the weights that take FP8 inputs, unless activation_scheme is dynamic.
+    # A pattern for the weights that take FP8 inputs, unless activation_scheme is dynamic for the experts too.
     fp8_inputs: str = ""
     # What ModelOpt's hf_quant_config.json says, in place of a quantization_config.
     modelopt_file: dict[str, Any] = field(default_factory=dict)

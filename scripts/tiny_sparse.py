@@ -111,18 +111,32 @@ SPARSE = {
         respell_config=True,
         tokens=64,
     ),
-    # As it is published: its names, its precisions, its window and its ratios.
+    # As it is published: its names, its experts, its window and its ratios. Casts to FP8 would hide a lost pick.
     "deepseek_v4-fp4": Family(
         config=COMPRESSED
         | {
             "compress_ratios": [4, 128, 0],
             "sliding_window": 128,
             "expert_dtype": "fp4",
-            "quantization_config": FP8 | {"scale_fmt": "ue8m0"},
+            "quantization_config": FP8 | {"scale_fmt": "ue8m0", "modules_to_not_convert": ["attn", "shared_experts"]},
         },
         mistakes=[{"index_topk": 512}, {"compress_rope_theta": 50.0}],
-        packed=r"(attn\.wkv|wq_[ab]|wo_[ab]|\.w\d)\.weight$",
+        packed=r"\.experts\..*\.weight$",
         tokens=272,
+    ),
+    # Its other matrices as they are published.
+    "deepseek_v4-fp4-and-fp8": Family(
+        config=COMPRESSED
+        | {
+            "num_hidden_layers": 1,
+            "compress_ratios": [4],
+            "sliding_window": 128,
+            "expert_dtype": "fp4",
+            "quantization_config": FP8 | {"scale_fmt": "ue8m0"},
+        },
+        mistakes=[{"index_topk": 512}],
+        packed=r"(attn\.wkv|wq_[ab]|wo_[ab]|\.w\d)\.weight$",
+        fp8_inputs=r"self_attn\.(kv|q_b|o_[ab])_proj|shared_experts",
     ),
     "minimax_m3_vl": Family(
         config=BLOCK_SPARSE

@@ -177,7 +177,6 @@ func (s *Scheme) SetExpertType(name string) error {
 	if s.fp4Experts = name == "fp4"; !s.fp4Experts && name != "fp8" {
 		return fmt.Errorf("expert_dtype is %q, and shunt reads fp4 and fp8", name)
 	}
-	s.Packing.WeightOnly = s.fp4Experts // those experts take BF16 rows, and so do the matrices beside them
 	return nil
 }
 
