@@ -111,10 +111,8 @@ func (b *Backend) bind(op ops.Op) (func(), error) {
 		return b.sparseAttention(op), nil
 	case ops.Compress:
 		return b.compress(op), nil
-	case ops.Collapse:
-		return b.collapse(op), nil
-	case ops.Expand:
-		return b.expand(op), nil
+	case ops.HyperConnection:
+		return b.hyperConnection(op)
 	case ops.MLA:
 		return b.mla(op)
 	case ops.GatedDeltaRule:

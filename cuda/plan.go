@@ -81,10 +81,8 @@ func (p *planner) planNext(list []ops.Op) (int, error) {
 		p.sparseAttention(op)
 	case ops.Compress:
 		p.compress(op)
-	case ops.Collapse:
-		p.collapse(op)
-	case ops.Expand:
-		p.expand(op)
+	case ops.HyperConnection:
+		p.hyperConnection(op, list[1:])
 	case ops.MLA:
 		p.mla(op)
 	case ops.GatedDeltaRule:
@@ -100,9 +98,9 @@ func (p *planner) planNext(list []ops.Op) (int, error) {
 	case ops.SoftplusGate:
 		p.softplusGate(op)
 	case ops.Blend:
-		p.blend(op)
+		return p.blend(op, next), nil
 	case ops.Inject:
-		p.inject(op)
+		return p.inject(op, next), nil
 	case ops.NGramEmbed:
 		p.nGramEmbed(op)
 	case ops.NGramMatch:

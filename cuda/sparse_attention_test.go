@@ -27,7 +27,7 @@ func sparseOperations(t *testing.T) (list []ops.Op) {
 		list = append(list, slices.DeleteFunc(all, func(op ops.Op) bool {
 			var wanted bool
 			switch op := op.(type) {
-			case ops.MLA, ops.Indexer, ops.Compress, ops.Collapse, ops.Expand:
+			case ops.MLA, ops.Indexer, ops.Compress, ops.HyperConnection:
 				wanted = true
 			case ops.NormRoPE:
 				wanted = op.Norm == ops.LayerNorm

@@ -75,8 +75,7 @@ func (s scope) ends() {
 		enclose(copyToStreams{s.streams()}, s.in(d.Head).gatedConnection(nil))
 		return
 	case d.Count > 0:
-		head := s.connection(d.Head, true)
-		enclose(splitStreams{head}, joinStreams{head})
+		enclose(copyToStreams{s.streams()}, joinStreams{s.connection(d.Head, true)})
 	}
 	m.norm = s.norm(cmp.Or(m.arch.Names.FinalNorm, "norm"), m.Hidden)
 }

@@ -25,9 +25,6 @@ type streamsMTP struct {
 	projection, hiddenProjection linear
 
 	streams buffer
-	// Hyper-connections also read the streams as one row, which is normalised with weights of 1.
-	normedStreams buffer
-	ones          *weight
 }
 
 func mtpPrefix(names arch.Names, d arch.MTP) string {
@@ -72,7 +69,6 @@ func (d *drafter) addStreamsMTP(s scope, description arch.MTP) {
 		head := s.connection(streams.Head, true)
 		norms = append(norms, slices.Repeat([]weights.Part{weights.Whole(description.HiddenNorm+".weight", hidden)}, streams.Count)...)
 		*last, d.norm = append(*last, joinStreams{head}), s.norm(description.FinalNorm, hidden)
-		in.normedStreams, in.ones = head.normed, s.ones(in.streams.width)
 	}
 	in.join = s.join(norms...)
 	d.draftInput, d.state, d.width = in, func(p *pass) ops.Tensor { return p.buffer(in.streams) }, in.streams.width
@@ -116,9 +112,6 @@ func (m streamsMTP) project(p *pass) {
 	}
 	project(m.projection, 0)
 	p.add(ops.Inject{Rows: p.own, In: p.residual, Streams: p.byStream(m.streams)})
-	if m.ones != nil {
-		p.add(ops.GatedNorm{Rows: p.own, In: streams, Run: m.streams.width, Weight: p.tensor(m.ones), Eps: p.model.arch.NormEps, Out: p.buffer(m.normedStreams)})
-	}
 }
 
 // checkMTP tells a checkpoint that was saved without its draft layer, as most fine-tuned ones are, from a damaged one.

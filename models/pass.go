@@ -17,7 +17,9 @@ type pass struct {
 	output ops.Tensor
 	// cacheOnly says that nothing reads the output of the stage, which therefore need only write its caches.
 	cacheOnly bool
-	half      *half // nil if the batch is the whole step
+	// unmixed says that the residual holds a block's output, which the next hyper-connection must take into the streams.
+	unmixed bool
+	half    *half // nil if the batch is the whole step
 
 	list []ops.Op
 	err  error

@@ -7,30 +7,28 @@ import (
 
 // connection is a hyper-connection: how one block reads a token's residual streams, and how they take its output.
 //
-// The streams lie in a buffer that lasts from stage to stage. The pass's residual then holds only one block's output, and is
-// zero before each, so blocks add to it as they do in any model.
+// The streams, their gains and their mixes lie in buffers that last from stage to stage. The pass's residual then holds only one
+// block's output, until the next connection takes it and leaves zeros. So blocks add to it as they do in any model.
 type connection struct {
-	logits      linear
-	scale, bias *weight
+	projection, scale, bias *weight
 
-	streams, normed, projected, collapsed, gains, mixes buffer
+	streams, gains, mixes, logits, scratch buffer
 }
 
 // connection declares the tensors whose names start with a prefix. The last one only reads the streams and, without a prefix,
 // has no tensors.
 func (s scope) connection(prefix string, last bool) *connection {
-	n, hidden := s.model.arch.Streams.Count, s.model.Hidden
+	n := s.model.arch.Streams.Count
 	logits, parts := (2+n)*n, 3
 	if last {
 		logits, parts = n, 1
 	}
 	c := &connection{
-		streams: s.buffer("streams", ops.F32, n*hidden), normed: s.buffer("normed streams", ops.BF16, n*hidden),
-		projected: s.buffer("streams' logits", ops.F32, logits), collapsed: s.buffer("collapsed streams", ops.F32, hidden),
-		gains: s.buffer("streams' gains", ops.F32, n), mixes: s.buffer("streams' mixes", ops.F32, n*n),
+		streams: s.streams(), gains: s.buffer("streams' gains", ops.F32, n), mixes: s.buffer("streams' mixes", ops.F32, n*n),
+		logits: s.buffer("streams' logits", ops.F32, logits), scratch: s.buffer("scratch", ops.BF16, n*s.model.Hidden),
 	}
 	if prefix != "" {
-		c.logits = s.unquantisedLinear(n*hidden, false, weights.Whole(prefix+"fn", logits))
+		c.projection = s.matrix(c.streams.width, weights.Whole(prefix+"fn", logits))
 		c.scale, c.bias = s.vector(weights.Whole(prefix+"scale", parts)), s.vector(weights.Whole(prefix+"base", logits))
 	}
 	return c
@@ -42,22 +40,19 @@ func (p *pass) byStream(b buffer) ops.Tensor {
 	return t.View(0, b.dtype, t.Dim(0), n, b.width/n)
 }
 
-// collapse adds the projection to the logits, and returns the operation that follows it, without its outputs.
-func (c *connection) collapse(p *pass) ops.Collapse {
-	if c.logits.weight == nil {
-		return ops.Collapse{Rows: p.own, Streams: p.byStream(c.streams)}
-	}
+// connect adds the connection's operation. The norm may be nil.
+func (c *connection) connect(p *pass, norm *weight, out ops.Tensor) {
 	d := p.model.arch.Streams
-	p.add(p.linear(p.own, c.logits, p.buffer(c.normed), ops.Store, p.buffer(c.projected)))
-	return ops.Collapse{
-		Rows: p.own, Streams: p.byStream(c.streams), Logits: p.buffer(c.projected),
-		Scale: p.tensor(c.scale), Bias: p.tensor(c.bias), Eps: d.Eps, Iterations: d.Iterations,
+	op := ops.HyperConnection{
+		Rows: p.own, Streams: p.byStream(c.streams), Gains: p.buffer(c.gains), Mixes: p.byStream(c.mixes),
+		Weight: p.tensor(c.projection), Scale: p.tensor(c.scale), Bias: p.tensor(c.bias), Norm: p.tensor(norm),
+		Eps: d.Eps, NormEps: p.model.arch.NormEps, Iterations: d.Iterations,
+		Scratch: p.buffer(c.scratch), Logits: p.buffer(c.logits), Out: out,
 	}
-}
-
-// expand returns the operation that moves the residual into the streams, without its gains and mixes.
-func (c *connection) expand(p *pass) ops.Expand {
-	return ops.Expand{Rows: p.own, In: p.residual, Streams: p.byStream(c.streams), Eps: p.model.arch.NormEps, Normed: p.buffer(c.normed)}
+	if p.unmixed {
+		op.In = p.residual
+	}
+	p.add(op)
 }
 
 // hyperConnected is the stage of a model with several residual streams.
@@ -67,29 +62,17 @@ type hyperConnected struct {
 }
 
 func (s hyperConnected) record(p *pass) {
-	in, out := s.collapse(p), s.expand(p)
-	in.Out, in.Gains, in.Mixes = p.buffer(s.collapsed), p.buffer(s.gains), p.byStream(s.mixes)
-	out.Gains, out.Mixes = in.Gains, in.Mixes
-	p.add(in)
-	p.normalize(in.Out, s.norm)
+	s.connect(p, s.norm, p.owned)
 	s.block.record(p)
-	p.add(out)
+	p.unmixed = true
 }
 
-// These stages come before the first layer's and after the last's. One copies the embedding to every stream, and the other
-// leaves a weighted sum of the streams in the residual, for the head.
-type (
-	splitStreams struct{ *connection }
-	joinStreams  struct{ *connection }
-)
-
-func (s splitStreams) record(p *pass) { p.add(s.expand(p)) }
+// joinStreams comes after the last layer's stages, and leaves a weighted sum of the streams in the residual, for the head.
+type joinStreams struct{ *connection }
 
 func (s joinStreams) record(p *pass) {
-	op := s.collapse(p)
-	op.Out = p.residual
-	p.add(op)
+	s.connect(p, nil, p.residual)
+	p.unmixed = false
 }
 
-func (splitStreams) attentionFLOPs(float64) float64 { return 0 }
-func (joinStreams) attentionFLOPs(float64) float64  { return 0 }
+func (joinStreams) attentionFLOPs(float64) float64 { return 0 }

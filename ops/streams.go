@@ -1,49 +1,58 @@
 package ops
 
-// The operations of manifold-constrained hyper-connections (mHC), with which a token has n residual streams in place of one.
-// A block reads a weighted sum of the streams. Its output is added to each with another weight, while they mix with each other:
-//
-//	Expand -> Linear -> Collapse -> the block -> Expand -> ...
-
 // MaxStreams is the most residual streams that a token may have.
 const MaxStreams = 4
 
-// Collapse makes a block's input of the streams, and the weights with which Expand will take its output. Logits has three
-// parts, of n, n and n * n. Each is multiplied by its Scale, and Bias is added. Then
+// HyperConnection lies between two blocks of a model with manifold-constrained hyper-connections (mHC), in which a token has
+// n residual streams in place of one. For each token, in order, it
 //
-//	Out[t]   = Σᵢ (sigmoid(first[i]) + Eps) * Streams[t, i]
-//	Gains[t] = 2 * sigmoid(second)
-//	Mixes[t] = sinkhorn(softmax of each row of third + Eps)
+//  1. takes the output of the block before into the streams, which mix with each other, and leaves zeros in In for the next
+//     block to add to: Streams[j] = Gains[j] * In + Σᵢ Mixes[i, j] * Streams[i];
+//
+//  2. projects the streams as one row, rounded to BF16: Logits = Streams · Weightᵀ;
+//
+//  3. divides the logits by sqrt(mean(Streams²) + NormEps). They have three parts, of n, n and n * n. Each is multiplied by
+//     its Scale, and Bias is added;
+//
+//  4. makes the next block's input, and the weights with which the next HyperConnection will take its output:
+//
+//     Out   = Σᵢ (sigmoid(first[i]) + Eps) * Streams[i], which with a Norm is normalised as by ops.Norm
+//     Gains = 2 * sigmoid(second)
+//     Mixes = sinkhorn(softmax of each row of third + Eps)
 //
 // Sinkhorn divides each column by its sum + Eps. Then, Iterations-1 times, it does that to the rows and again to the columns.
-// Without Gains and Mixes, Logits has only its first part. Without Logits too, Out is the mean of the streams.
-type Collapse struct {
-	Rows        Count
-	Streams     Tensor // F32 [rows, n, hidden]
-	Logits      Tensor // F32 [rows, (2 + n) * n]
-	Scale, Bias Tensor // F32, with an element for each part and for each logit
-	Eps         float32
-	Iterations  int
+//
+// Before the first block there is no In, and no step 1. After the last, Weight has only its first part, and Gains and Mixes
+// stay as they are. If there is no Weight either, the sum is the mean of the streams.
+type HyperConnection struct {
+	Rows    Count
+	In      Tensor // F32 [rows, hidden]
+	Streams Tensor // F32 [rows, n, hidden]
+	Gains   Tensor // F32 [rows, n]
+	Mixes   Tensor // F32 [rows, n, n]
 
-	Out   Tensor // F32 [rows, hidden]
-	Gains Tensor // F32 [rows, n]
-	Mixes Tensor // F32 [rows, n, n]
+	Weight       Tensor // BF16 [(2 + n) * n, n * hidden]
+	Scale, Bias  Tensor // F32, with an element for each part and for each logit
+	Norm         Tensor // F32 [hidden], optional
+	Eps, NormEps float32
+	Iterations   int
+
+	Scratch Tensor // BF16 [rows, n * hidden]
+	Logits  Tensor // F32 [rows, (2 + n) * n], as step 2 leaves them
+	Out     Tensor // BF16 [rows, hidden] with a Norm, and otherwise F32; it may then be In
 }
 
-// Expand takes a block's output into the streams, and leaves zeros in In for the next block to add to:
-//
-//	Streams[t, j] = Gains[t, j] * In[t] + Σᵢ Mixes[t, i, j] * Streams[t, i]
-//
-// Without Gains and Mixes, each stream becomes a copy of In. Normed gets a token's streams as one row, normalised as Norm
-// does with weights of 1.
-type Expand struct {
-	Rows         Count
-	In           Tensor // F32 [rows, hidden]
-	Gains, Mixes Tensor // as in Collapse
-	Streams      Tensor // F32 [rows, n, hidden]
-	Eps          float32
-	Normed       Tensor // BF16 [rows, n * hidden]
+// LogitCount returns the rows of Weight.
+func (op HyperConnection) LogitCount() int {
+	if !op.Weight.Present() {
+		return 0
+	}
+	return op.Weight.Dim(0)
 }
 
-func (Collapse) op() {}
-func (Expand) op()   {}
+// Projection returns step 2, for streams that have been rounded into Scratch.
+func (op HyperConnection) Projection() Linear {
+	return Linear{Rows: op.Rows, In: op.Scratch, Weight: Matrix{Tensor: op.Weight}, Scale: 1, Out: op.Logits}
+}
+
+func (HyperConnection) op() {}

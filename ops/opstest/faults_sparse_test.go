@@ -29,8 +29,9 @@ var sparseFaults = []faultCase{
 	{"MLA ignores its picks", someSparseMLA, "Out", before(func(op *ops.MLA) { op.Picks = ops.Tensor{} })},
 
 	{"Compress shrinks its bias", someCompressor, "Out", before(func(op *ops.Compress) { op.Bias = times(op.Bias, 0.98) })},
-	{"Collapse stops early", someStreams, "Mixes", before(func(op *ops.Collapse) { op.Iterations = 2 })},
-	{"Expand leaves its input", someStreams, "In", before(func(op *ops.Expand) { op.In = clone(op.In) })},
+	{"HyperConnection stops early", someStreams, "Mixes", before(func(op *ops.HyperConnection) { op.Iterations = 2 })},
+	{"HyperConnection leaves its input", someStreams, "In", before(func(op *ops.HyperConnection) { op.In = clone(op.In) })},
+	{"HyperConnection has no NormEps", someStreams, "Gains", before(func(op *ops.HyperConnection) { op.NormEps = 0 })},
 
 	{"Route takes sigmoids", "Routing/experts=256_top=6_sigmoid_bias_softplus/max=2", "Weights", before(func(op *ops.Route) { op.Softplus = false })},
 	{"Route hashes another rank's tokens", "Routing/experts=61_top=6_sigmoid_load_softplus_hash/max=2", "IDs", before(func(op *ops.Route) { op.Hash.First = 0 })},

@@ -31,7 +31,10 @@ func testGatedStreams(r *rig, most, n, hidden int) {
 	}
 	blend := ops.Blend{Rows: live, In: norm.Out, Gates: r.alloc("Gates", ops.BF16, rows, 8+n*hidden), Out: r.alloc("Out", ops.BF16, rows, hidden)}
 	inPlace := ops.Blend{Rows: live, In: blend.Out, Gates: blend.Gates, Out: blend.Out}
-	programs := []program{r.record(first), r.record(inject, norm, blend), r.record(inPlace)}
+	logits := ops.Linear{
+		Rows: live, In: norm.Out, Weight: ops.Matrix{Tensor: r.matrix("Projection", n, n*hidden)}, Scale: 0.25, Out: r.alloc("next Logits", ops.F32, rows, n),
+	}
+	programs := []program{r.record(first), r.record(norm), r.record(inject, norm, blend, logits), r.record(inPlace)}
 	for _, run := range replays(most) {
 		setLive(live, run.live)
 		poison(inject.Streams)

@@ -31,10 +31,8 @@ func (r *rig) verify(op ops.Op) {
 		r.verifySparseAttention(op)
 	case ops.Compress:
 		r.verifyCompress(op)
-	case ops.Collapse:
-		r.verifyCollapse(op)
-	case ops.Expand:
-		r.verifyExpand(op)
+	case ops.HyperConnection:
+		r.verifyHyperConnection(op)
 	case ops.MLA:
 		r.verifyMLA(op)
 	case ops.GatedDeltaRule:

@@ -47,10 +47,8 @@ func bind(op ops.Op) (func(), error) {
 		return func() { sparseAttention(op) }, nil
 	case ops.Compress:
 		return func() { compress(op) }, nil
-	case ops.Collapse:
-		return func() { collapse(op) }, nil
-	case ops.Expand:
-		return func() { expand(op) }, nil
+	case ops.HyperConnection:
+		return func() { hyperConnection(op) }, nil
 	case ops.MLA:
 		return func() { mla(op) }, nil
 	case ops.GatedDeltaRule:

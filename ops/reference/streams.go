@@ -1,6 +1,7 @@
 package reference
 
 import (
+	"math"
 	"slices"
 
 	"gonum.org/v1/gonum/floats"
@@ -9,23 +10,38 @@ import (
 	"github.com/shunt/shunt/ops"
 )
 
-func collapse(op ops.Collapse) {
+func hyperConnection(op ops.HyperConnection) {
+	for t := range host.Live(op.Rows) {
+		if op.In.Present() {
+			store(op.Streams.At(t), evaluate(func(g *graph) node {
+				return add(matmul(g.input(load(op.Gains.At(t)).transposed()), g.input(load(op.In.At(t)))),
+					matmul(g.input(load(op.Mixes.At(t)).transposed()), g.input(load(op.Streams.At(t)))))
+			}).data)
+			clear(op.In.At(t).Host)
+		}
+		store(op.Scratch.At(t), load(op.Streams.At(t)).data)
+	}
+	if op.Weight.Present() {
+		linear(op.Projection())
+	}
+	Collapse(op)
+}
+
+// Collapse does steps 3 and 4 of a HyperConnection alone, with the Streams and the Logits that it finds.
+func Collapse(op ops.HyperConnection) {
 	n, eps := op.Streams.Dim(1), float64(op.Eps)
 	for t := range host.Live(op.Rows) {
-		if !op.Logits.Present() {
-			store(op.Out.At(t), project(matrix{n, slices.Repeat([]float64{1 / float64(n)}, n)}, load(op.Streams.At(t)).transposed()).data)
-			continue
-		}
-		logits, scale := load(op.Logits.At(t)).data, load(op.Scale).data
-		for i, bias := range load(op.Bias).data {
-			logits[i] = logits[i]*scale[min(i/n, 2)] + bias
-		}
-		shares := zeros(1, n)
-		for i := range n {
+		streams, shares := load(op.Streams.At(t)), matrix{n, slices.Repeat([]float64{1 / float64(n)}, n)}
+		logits := scaledLogits(op, t)
+		for i := range min(n, len(logits)) {
 			shares.data[i] = sigmoid(logits[i]) + eps
 		}
-		store(op.Out.At(t), project(shares, load(op.Streams.At(t)).transposed()).data)
-		if !op.Gains.Present() {
+		sum := project(shares, streams.transposed())
+		if op.Norm.Present() {
+			sum = normalize(sum, op.Norm, op.NormEps)
+		}
+		store(op.Out.At(t), sum.data)
+		if len(logits) <= n {
 			continue
 		}
 		for i := range n {
@@ -38,6 +54,19 @@ func collapse(op ops.Collapse) {
 	}
 }
 
+// scaledLogits returns a token's logits after step 3.
+func scaledLogits(op ops.HyperConnection, t int) []float64 {
+	if !op.Weight.Present() {
+		return nil
+	}
+	streams, logits, scale := load(op.Streams.At(t)).data, load(op.Logits.At(t)).data, load(op.Scale).data
+	size := math.Sqrt(floats.Dot(streams, streams)/float64(len(streams)) + float64(op.NormEps))
+	for i, bias := range load(op.Bias).data {
+		logits[i] = logits[i]/size*scale[min(i/op.Streams.Dim(1), 2)] + bias
+	}
+	return logits
+}
+
 // sinkhorn scales columns and rows by turns, so that each comes close to a sum of 1.
 func sinkhorn(m matrix, iterations int, eps float64) matrix {
 	for range 2*iterations - 1 {
@@ -47,21 +76,4 @@ func sinkhorn(m matrix, iterations int, eps float64) matrix {
 		}
 	}
 	return m.transposed()
-}
-
-func expand(op ops.Expand) {
-	n, hidden := op.Streams.Dim(1), op.Streams.Dim(2)
-	for t := range host.Live(op.Rows) {
-		in := load(op.In.At(t))
-		streams := slices.Repeat(in.data, n)
-		if op.Gains.Present() {
-			streams = evaluate(func(g *graph) node {
-				return add(matmul(g.input(load(op.Gains.At(t)).transposed()), g.input(in)),
-					matmul(g.input(load(op.Mixes.At(t)).transposed()), g.input(load(op.Streams.At(t)))))
-			}).data
-		}
-		store(op.Streams.At(t), streams)
-		store(op.Normed.At(t), normalizeRows(matrix{n * hidden, streams}, op.Eps).data)
-		clear(op.In.At(t).Host)
-	}
 }
