@@ -12,6 +12,7 @@ import (
 //	tensors  <- kernel ->  buffer on the card  <- copy engine ->  pinned buffer  <- the caller's thread ->  host memory
 //
 // Pinning all of the host memory would save the last copy, but would take many seconds and commit all of it at the start.
+// The stream is urgent, because a step's large kernels fill every multiprocessor, and the next is queued before one ends.
 type swapper struct {
 	backend *Backend
 	stream  driver.Stream
@@ -43,7 +44,7 @@ func (b *Backend) OpenSwapper(staging ops.Tensor) (_ ops.Swapper, err error) {
 	if s.kernel, err = b.card.load(swapKernel()); err != nil {
 		return nil, b.explain(err)
 	}
-	if s.stream, err = b.card.NewStream(); err != nil {
+	if s.stream, err = b.card.NewUrgentStream(); err != nil {
 		return nil, b.explain(err)
 	}
 	b.cleanups = append(b.cleanups, s.stream.Destroy)

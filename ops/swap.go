@@ -37,7 +37,7 @@ type Swapper interface {
 
 // The staging tensor of a Swapper is U8 [SwapLanes, SwapLaneBytes].
 const (
-	SwapLanes     = 8
+	SwapLanes     = 16
 	SwapLaneBytes = 4 << 20
 )
 

@@ -3,9 +3,9 @@
 
     python scripts/cache_figures.py SHAPE_FOLDER [--shunt BINARY] [-- FLAGS OF EVERY SERVER]
 
-One server has the tier and one has not, in turn. Each gets conversations that are together four times its device's
-cache. Their first turns repeat nothing, and so show what the tier costs. Their second turns show what it gains. The
-first server also computes one long prompt before all that, and loads it from host memory afterwards.
+One server has the tier and one has not, in turn. Each gets conversations of 16,000 to 32,000 tokens, together four
+times its device's cache. Their first turns repeat nothing, and so show what the tier costs. Their second turns show
+what it gains. The first server also computes one long prompt before all that, and loads it from host memory afterwards.
 
 Then two servers with a few layers each share the device. One hands a prompt over, and both must give the same bits.
 """
@@ -106,41 +106,48 @@ def from_host(reply: Json) -> int:
     return int(reply["usage"]["prompt_tokens_details"].get("host_cached_tokens", 0))
 
 
-def converse(args: argparse.Namespace, server: Server, count: int) -> tuple[float, float]:
+def lengths_to_fill(args: argparse.Namespace, tokens: int) -> list[int]:
+    """Return those of conversations with so many tokens together, spread evenly from the shortest to twice that."""
+    count = max(2, math.ceil(tokens / (1.5 * args.conversation)))
+    lengths = [args.conversation + args.conversation * i // (count - 1) for i in range(count)]
+    random.Random(0).shuffle(lengths)
+    return lengths
+
+
+def converse(args: argparse.Namespace, server: Server, lengths: list[int]) -> tuple[float, float]:
     """Return the seconds of some conversations' first turns, and the output tokens a second of their next."""
-    prompts = [text(args, args.conversation) for _ in range(count)]
+    prompts = [text(args, length) for length in lengths]
     _, first = server.complete_all(prompts, 1)
     replies, later = server.complete_all([prompt + text(args, args.turn) for prompt in prompts], args.output)
-    found = sum(map(from_host, replies)) / (count * args.conversation)
+    found = sum(map(from_host, replies)) / sum(lengths)
     print(f"   first turns {first:.2f} s; second turns {later:.2f} s, with {found:.0%} of the first from host memory")
-    return first, count * args.output / later
+    return first, len(lengths) * args.output / later
 
 
-def measure_tier(args: argparse.Namespace) -> None:
-    """Print the tier's gains and costs."""
+def measure_tier(args: argparse.Namespace) -> bool:
+    """Print the tier's gains and costs, and return whether it kept the whole prefix."""
     without = ("--cache-host-gib", "0")
     with serve(args, *without) as server:  # it fills the cache of kernels, so that the next two start alike
-        count = math.ceil(4 * server.device_tokens / args.conversation)
-        print(f"{count} conversations of {args.conversation} tokens; the device holds {server.device_tokens}")
+        lengths = lengths_to_fill(args, 4 * server.device_tokens)
+        print(f"{len(lengths)} conversations of {sum(lengths)} tokens in all; the device holds {server.device_tokens}")
     with serve(args, "--cache-host-gib", args.host_gib) as tiered:
         print("with the tier")
         tiered.complete(text(args, args.turn), 2)
         prompt = text(args, args.prefix + 1)
         _, computing = tiered.complete(prompt, 1)
-        first, rate = converse(args, tiered, count)
+        first, rate = converse(args, tiered, lengths)
         reply, loading = tiered.complete(prompt, 1)
-        if from_host(reply) != args.prefix // PAGE * PAGE:
-            sys.exit(f"the prefix did not come from host memory, so raise --host-gib: {reply['usage']}")
+    print(f"   {from_host(reply)} of a prefix's {args.prefix} tokens from host memory: {loading:.3f} s, ", end="")
+    print(f"against {computing:.3f} s computed: {computing / loading:.1f} times")
     with serve(args, *without) as plain:
         print("without it")
         plain.complete(text(args, args.prefix + 1), 2)
-        plain_first, plain_rate = converse(args, plain, count)
-    print(f"a prefix of {args.prefix} tokens: {computing:.3f} s computed, {loading:.3f} s from host memory: ", end="")
-    print(f"{computing / loading:.1f} times")
+        plain_first, plain_rate = converse(args, plain, lengths)
     print(f"later turns: {rate:.0f} output tokens a second with the tier, {plain_rate:.0f} without: ", end="")
     print(f"{rate / plain_rate:.1f} times")
     print(f"cost of the tier: {first / plain_first - 1:+.1%} to a load that repeats nothing, ", end="")
     print(f"{tiered.start_seconds - plain.start_seconds:+.2f} s to the start")
+    return from_host(reply) == args.prefix // PAGE * PAGE
 
 
 def transfer(args: argparse.Namespace) -> None:
@@ -169,13 +176,15 @@ def main() -> None:
     parser.add_argument("shape")
     parser.add_argument("flags", nargs="*")
     parser.add_argument("--shunt", default="shunt")
-    parser.add_argument("--host-gib", default="56", help="room for all conversations and the prefix")
+    parser.add_argument("--host-gib", default="72", help="room for all conversations and the prefix")
     for name, tokens in {"prefix": 32768, "conversation": 16000, "turn": 500, "output": 128, "vocab": 32000}.items():
         parser.add_argument("--" + name, type=int, default=tokens, metavar="TOKENS")
     parser.add_argument("--layers", type=int, default=4, help="of the servers that share the device")
     args = parser.parse_intermixed_args()
-    measure_tier(args)
+    kept = measure_tier(args)
     transfer(args)
+    if not kept:
+        sys.exit("host memory lacked part of the prefix: it could not keep up, or --host-gib is too small")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 # Servers under load, their caches and their start.
-# "cache" needs 60 GiB of host memory, and "start" writes 61 GB to $SCRATCH.
+# "cache" needs 75 GiB of host memory, and "start" writes 61 GB to $SCRATCH.
 
 part_http() {
 	local load=(--concurrency 192 --prompt-len 256 --output-len 256 --requests 384)

@@ -39,7 +39,7 @@ var cu struct {
 	MemcpyDtoDAsync         dl.Func `c:"cuMemcpyDtoDAsync_v2"`
 	TensorMapEncodeTiled    dl.Func `c:"cuTensorMapEncodeTiled"`
 
-	StreamCreate       dl.Func `c:"cuStreamCreate"`
+	StreamCreate       dl.Func `c:"cuStreamCreateWithPriority"`
 	StreamDestroy      dl.Func `c:"cuStreamDestroy_v2"`
 	StreamSynchronize  dl.Func `c:"cuStreamSynchronize"`
 	StreamBeginCapture dl.Func `c:"cuStreamBeginCapture_v2"`

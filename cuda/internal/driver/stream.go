@@ -12,10 +12,15 @@ type Stream struct {
 }
 
 // NewStream returns a stream that waits for no other.
-func (c *Context) NewStream() (Stream, error) {
+func (c *Context) NewStream() (Stream, error) { return c.newStream(0) }
+
+// NewUrgentStream returns one whose blocks take a multiprocessor that comes free before those of other streams do.
+func (c *Context) NewUrgentStream() (Stream, error) { return c.newStream(-1) }
+
+func (c *Context) newStream(priority int) (Stream, error) {
 	const nonBlocking = 1
 	s := Stream{c: c}
-	err := c.call(cu.StreamCreate, uintptr(unsafe.Pointer(&s.handle)), nonBlocking)
+	err := c.call(cu.StreamCreate, uintptr(unsafe.Pointer(&s.handle)), nonBlocking, uintptr(priority))
 	return s, err
 }
 
