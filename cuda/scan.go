@@ -80,7 +80,7 @@ func (p *planner) stateSpaceScan(op ops.StateSpaceScan) {
 }
 
 func (p *planner) deltaScan(op ops.DeltaScan) {
-	const sharedBytes = 87 << 10
+	const sharedBytes = 84 << 10
 	b, s := op.Batch, p.newScan(op.Batch, op.In, op.Steps, op.State, op.Out)
 	p.add(launch{
 		kernel: newKernel("scan_decay", constants{"kHeads": op.State.Dim(1), "kKeyDim": op.State.Dim(2), "kFloor": op.DecayFloor != 0}),
@@ -94,7 +94,8 @@ func (p *planner) deltaScan(op ops.DeltaScan) {
 		kernel: newKernel("scan_delta_prepare", s.shape), blocks: b.Tokens.Max/scanTile + b.Chunks.Max, blockRows: ceilDiv(op.State.Dim(1), scanWarps),
 		threads: 32 * scanWarps, args: []any{s.args, op.Rates},
 	})
-	p.scanTiles(s, newKernel("scan_delta_tiles", s.shape, constants{"kSharedBytes": sharedBytes}), 2*scanWarps, sharedBytes)
+	own := constants{"kSharedBytes": sharedBytes, "kWgmma": p.wgmma && op.State.Dim(2) == 2*panelK}
+	p.scanTiles(s, newKernel("scan_delta_tiles", s.shape, own), 2*scanWarps, sharedBytes)
 }
 
 func (p *planner) gatedNorm(op ops.GatedNorm) {

@@ -3,7 +3,8 @@
 // The first four warps hold the state. Meanwhile four more apply the decays to the next tile's queries and keys, and
 // split those into terms.
 //
-// Shape: that of scan.cuh; kSharedBytes.
+// Shape: that of scan.cuh; kSharedBytes; kWgmma, with which the first warps multiply their state as a warpgroup.
+#include "hopper.cuh"
 #include "scan_delta.cuh"
 
 template <class Shape>
@@ -12,28 +13,50 @@ struct DeltaTiles {
   static constexpr int kFirstKey = kHeads * kKeyDim, kInWidth = 2 * kFirstKey + kOutWidth;
   static constexpr int kThreads = 2 * kTileThreads, kStages = 2, kHalf = kTile / 2;
   static_assert(kKeyDim <= kTileThreads, "two threads take each pair of channels");
+  static_assert(!Shape::kWgmma || kKeyDim == 2 * kPanelK, "the state is the accumulators of one wgmma");
 
-  // A tile's rows of float32, split into terms.
+  // Some matrices of float32 with a row for each token, split into terms. For each 64 channels there is a panel, whose
+  // rows are the first terms of all matrices, then their second terms, and so on.
+  template <int kMatrices>
   struct SplitRows {
-    TileRows<bf16, kKeyDim> terms[kTerms];
+    static constexpr int kTermBytes = kMatrices * kTile * kPanelRowBytes, kPanelBytes = kTerms * kTermBytes;
+    alignas(1024) char panels[ceilDiv(kKeyDim, kPanelK) * kPanelBytes];
 
-    DEVICE void put(int t, int channel, u32 pair, float2 decay) {
+    static DEVICE u32 offset(int matrix, int t, int channel) {
+      return channel / kPanelK * kPanelBytes + matrix * kTile * kPanelRowBytes + panelOffset(t, channel % kPanelK / 8);
+    }
+    // The token is given as a half of the tile, and a place in that.
+    DEVICE void put(int matrix, int half, int t, int channel, u32 pair, float2 decay) {
+      char* to = panels + half * kHalf * kPanelRowBytes + offset(matrix, t, channel) + channel % 8 * sizeof(bf16);
       float2 x = product(unpackBF16(pair), decay);
 #pragma unroll
-      for (int i = 0; i < kTerms; i++) *reinterpret_cast<u32*>(&terms[i].at[t][channel]) = takeTerm(x.x, x.y);
+      for (int i = 0; i < kTerms; i++) *reinterpret_cast<u32*>(to + i * kTermBytes) = takeTerm(x.x, x.y);
     }
-    DEVICE Terms byToken(int k) const { return {{terms[0].byToken(k), terms[1].byToken(k), terms[2].byToken(k)}}; }
+
+    // These are as in TileRows.
+    DEVICE Terms byToken(int matrix, int k) const {
+      const u32 at = sharedAddress(panels) + offset(matrix, laneId() % 16, k + laneId() / 16 * 8);
+      return {{loadMatrices(at), loadMatrices(at + kTermBytes), loadMatrices(at + 2 * kTermBytes)}};
+    }
     DEVICE Terms byChannel(int k) const {
-      return {{terms[0].byChannel(k), terms[1].byChannel(k), terms[2].byChannel(k)}};
+      const u32 at = sharedAddress(panels) + offset(0, laneId() % 8 + laneId() / 16 * 8, k + laneId() / 8 % 2 * 8);
+      return {{loadMatricesTransposed(at), loadMatricesTransposed(at + kTermBytes),
+               loadMatricesTransposed(at + 2 * kTermBytes)}};
+    }
+    // Returns wgmma's operand that starts at a term and a channel.
+    DEVICE u64 descriptor(int term, int k) const {
+      return wgmmaDescriptor(sharedAddress(panels), kPanelBytes) + (term * kTermBytes + offset(0, 0, k)) / 16;
     }
   };
 
+  enum { kKeys, kQueries };
+
   struct Stage {
+    SplitRows<2> readers;      // keys and queries, times D(-1, t)
+    SplitRows<1> writtenKeys;  // times D(s, 15)
     TileRows<bf16, kBlockColumns> v;
     TileRows<float, kPreparedWidth> prepared;
-    SplitRows queries, keys;  // times D(-1, t)
-    SplitRows writtenKeys;    // times D(s, 15)
-    float decays[kKeyDim];    // D(-1, 15)
+    float decays[kKeyDim];  // D(-1, 15)
   };
 
   // Two channels of half a tile's tokens, and the decays of the other half. Tokens past the end are zeros that do not
@@ -74,9 +97,9 @@ struct DeltaTiles {
 #pragma unroll
     for (int t = 0, s = kHalf - 1; t < kHalf; t++, s--) {
       before = product(before, x.decays[t]);
-      stage.queries.put(half * kHalf + t, channel, x.q[t], before);
-      stage.keys.put(half * kHalf + t, channel, x.k[t], before);
-      stage.writtenKeys.put(half * kHalf + s, channel, x.k[s], after);
+      stage.readers.put(kQueries, half, t, channel, x.q[t], before);
+      stage.readers.put(kKeys, half, t, channel, x.k[t], before);
+      stage.writtenKeys.put(0, half, s, channel, x.k[s], after);
       after = product(after, x.decays[s]);
     }
     if (half) *reinterpret_cast<float2*>(&stage.decays[channel]) = before;
@@ -94,6 +117,7 @@ struct DeltaTiles {
         const Inputs now = next;
         next = load(token + kTile, inside ? end - token - kTile : 0, half, channel);
         if (inside) applyDecays(stages[tile % kStages], now, half, channel);
+        if constexpr (Shape::kWgmma) fenceAsyncProxy();
         syncTiles<kThreads>();
       }
     });
@@ -111,33 +135,73 @@ struct DeltaTiles {
     return Terms::of(c);
   }
 
-  DEVICE void step(float (&state)[kKeyDim / 2], const Stage& stage, int, float (&result)[8]) const {
-    const Terms solution = preparedMatrix(stage, kSolution), scores = preparedMatrix(stage, kScores);
-    float recalled[8] = {}, lesserRecalled[8] = {}, read[8] = {}, lesserRead[8] = {};
+  // Gives the state's products with the keys, and then those with the queries, and lets the state decay.
+  static DEVICE void readState(float (&state)[kKeyDim / 2], const Stage& stage, float (&products)[16]) {
+    float lesser[32] = {};  // a wgmma has two terms side by side
 #pragma unroll
     for (int k = 0; k < kKeyDim; k += 16) {
       const Terms part = Terms::of(state + k / 2);
-      multiply(recalled, lesserRecalled, part, stage.keys.byToken(k));
-      multiply(read, lesserRead, part, stage.queries.byToken(k));
-    }
-
-    float missing[8], written[8] = {};
-    unpack(missing, stage.v.byChannel(16 * warpId()));
+      if constexpr (Shape::kWgmma) {
+        wgmmaFence();
+        wgmmaRegisters(lesser, part.at[2], stage.readers.descriptor(0, k), k > 0);
+        wgmmaRegisters(lesser, part.at[1], stage.readers.descriptor(0, k), true);
+        wgmmaRegisters(lesser, part.at[0], stage.readers.descriptor(1, k), true);
+        wgmmaRegisters(products, part.at[0], stage.readers.descriptor(0, k), k > 0);
+        wgmmaCommit();
+      } else {
+        multiply(products, lesser, part, stage.readers.byToken(kKeys, k));
+        multiply(products + 8, lesser + 8, part, stage.readers.byToken(kQueries, k));
+      }
 #pragma unroll
-    for (int i = 0; i < 8; i++) {
-      missing[i] = fmaf(-stage.prepared.at[columnOf(i)][kKeyFactor], recalled[i] + lesserRecalled[i], missing[i]);
+      for (int i = k / 2; i < k / 2 + 8; i++) state[i] *= stage.decays[columnOf(i)];
+      if constexpr (Shape::kWgmma) wgmmaWait<1>();  // which frees the registers of the part before
     }
+    if constexpr (Shape::kWgmma) {
+      wgmmaWait<0>();
+      fenceRegisters(lesser);
+      fenceRegisters(products);
+    }
+#pragma unroll
+    for (int i = 0; i < 16; i++) products[i] += Shape::kWgmma ? lesser[i] + lesser[16 + i] : lesser[i];
+  }
+
+  static DEVICE void writeState(float (&state)[kKeyDim / 2], const Stage& stage, const Terms& written) {
+    if constexpr (Shape::kWgmma) {
+      fenceRegisters(state);
+      wgmmaFence();
+#pragma unroll
+      for (int order = kTerms - 1; order >= 0; order--) {
+#pragma unroll
+        for (int i = 0; i <= order; i++)
+          wgmmaTransposed(state, written.at[i], stage.writtenKeys.descriptor(order - i, 0));
+      }
+      wgmmaCommit();
+    } else {
+#pragma unroll
+      for (int k = 0; k < kKeyDim; k += 16)
+        multiply(state + k / 2, state + k / 2, written, stage.writtenKeys.byChannel(k));
+    }
+  }
+
+  DEVICE void step(float (&state)[kKeyDim / 2], const Stage& stage, int, float (&result)[8]) const {
+    const Terms solution = preparedMatrix(stage, kSolution);
+    float products[16] = {}, missing[8], written[8] = {}, lesser[8] = {};
+    unpack(missing, stage.v.byChannel(16 * warpId()));
+    readState(state, stage, products);
+#pragma unroll
+    for (int i = 0; i < 8; i++) missing[i] = fmaf(-stage.prepared.at[columnOf(i)][kKeyFactor], products[i], missing[i]);
     multiply(written, written, Terms::of(missing), solution);
     const Terms writing = Terms::of(written);
-    multiply(read, lesserRead, writing, scores);
-#pragma unroll
-    for (int i = 0; i < 8; i++) result[i] = stage.prepared.at[columnOf(i)][kQueryFactor] * (read[i] + lesserRead[i]);
 
+    writeState(state, stage, writing);
+    float* read = products + 8;
+    multiply(read, lesser, writing, preparedMatrix(stage, kScores));
 #pragma unroll
-    for (int i = 0; i < kKeyDim / 2; i++) state[i] *= stage.decays[columnOf(i)];
-#pragma unroll
-    for (int k = 0; k < kKeyDim; k += 16)
-      multiply(state + k / 2, state + k / 2, writing, stage.writtenKeys.byChannel(k));
+    for (int i = 0; i < 8; i++) result[i] = stage.prepared.at[columnOf(i)][kQueryFactor] * (read[i] + lesser[i]);
+    if constexpr (Shape::kWgmma) {
+      wgmmaWait<0>();
+      fenceRegisters(state);
+    }
   }
 };
 
@@ -146,8 +210,8 @@ __global__ void __launch_bounds__(DeltaTiles<Shape>::kThreads, 1) scan_delta_til
   using Rule = DeltaTiles<Shape>;
   using Stages = typename Rule::Stage[Rule::kStages];
   static_assert(sizeof(Stages) <= Shape::kSharedBytes, "that is what the launcher gives");
-  extern __shared__ uint4 shared[];
-  auto& stages = *reinterpret_cast<Stages*>(shared);
+  extern __shared__ __align__(1024) char stageMemory[];
+  auto& stages = *reinterpret_cast<Stages*>(stageMemory);
   const Rule rule{s, {}};
   if (32 * warpId() < kTileThreads) runTiles<Shape>(s, rule, stages);
   else rule.fillStages(stages);
