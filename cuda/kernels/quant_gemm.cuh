@@ -141,16 +141,18 @@ struct Quant {
     if constexpr (kE4M3) {
       return multiplyPairs(i ? spreadFP8<2>(word) : spreadFP8<0>(word), scale.factor);
     } else if constexpr (kE2M1) {
-      // quant_gemm_repack has laid out each half as follows, where pair i has the sign si, the exponent Ei ei and the
-      // mantissa mi:
+      // quant_gemm_repack has laid out each half as follows, where pair i has the exponent Ei ei, the mantissa mi and
+      // the sign si. A primed sign belongs to the other half.
       //
-      //   stored            s0 s3 E3 s1 e3 m3 s2 E0 e0 m0 E1 e1 m1 E2 e2 m2
-      //   << 3i & 0x81c0    si  0  0  0  0  0  0 Ei ei mi  0  0  0  0  0  0
+      //   stored                     s0 E2 e2 m2 E1 e1 m1 E0 e0 m0 s2' m3 s3 s1' E3 e3
+      //   rotated by 3i, & 0x81c0    si  0  0  0  0  0  0 Ei ei mi  0   0  0  0   0  0
       //
-      // That serves pairs 0 to 2. Pair 3 is collected from the gaps.
-      const u32 last = (word << 1 & 0x80008000) | (word >> 5 & 0x01000100) | (word >> 4 & 0x00c000c0);
+      // That serves pairs 0 to 2. Pair 3 lies in the gaps, from which one product makes three shifts, by 2, 7 and 12:
+      //
+      //   & 0x001b, * 0x1084         s3  0 E3 e3 m3 s3  0 E3 e3 m3 s3   0 E3 e3   0 m3'
+      const u32 moved = i < 3 ? __funnelshift_r(word, word, 3 * i) : (word & 0x001b001b) * 0x1084;
       const u32 factor = kFormat == kNVFP4 ? __byte_perm(scale.factor, 0, i < 2 ? 0x1010 : 0x3232) : scale.factor;
-      return multiplyPairs(i < 3 ? word << 3 * i & 0x81c081c0 : last, factor);
+      return multiplyPairs(moved & 0x81c081c0, factor);
     } else if constexpr (kFormat == kInt4) {
       return multiplyPairs(centred(word, i, scale), scale.factor);
     } else {

@@ -4,23 +4,25 @@
 // Afterwards, channel 8i + 2w lies in the lower half of word w, and the next in its upper half. A half then
 // holds one weight for each i:
 //
-//   bit     15 14 13 12 11 10  9  8  7  6  5  4  3  2  1  0
-//   Int4    [   i = 3  ][   i = 2  ][   i = 1  ][   i = 0  ]
-//   FP4     s0 s3 E3 s1 e3 m3 s2 E0 e0 m0 E1 e1 m1 E2 e2 m2
+//   bit     15 14 13 12 11 10  9  8  7  6  5   4  3  2   1  0
+//   Int4    [   i = 3  ][   i = 2  ][   i = 1   ][   i = 0   ]
+//   FP4     s0 E2 e2 m2 E1 e1 m1 E0 e0 m0 s2' m3 s3 s1' E3 e3
 //
-// A weight of MXFP4 or NVFP4 is e2m1: a sign s, an exponent E e, and a mantissa m. For i < 3, a shift by 3i puts those
-// bits where BF16 has them. The fourth weight fills the gaps.
+// A weight of MXFP4 or NVFP4 is e2m1: a sign s, an exponent E e, and a mantissa m. For i < 3, rotating the word by 3i
+// puts those bits where BF16 has them, so the primed signs belong to the other half. The fourth weight fills the gaps.
 //
 // Shape: kFloats, for those two.
 #pragma once
 #include "base.cuh"
 
-// Returns weight i in its place within a half word.
+// Returns weight i of the lower or the upper half in its place within a word.
 template <class Shape>
-DEVICE u32 place(u32 weight, int i) {
-  if (!Shape::kFloats) return weight << 4 * i;
+DEVICE u32 place(u32 weight, int i, int half) {
+  if (!Shape::kFloats) return weight << 4 * i << 16 * half;
   const u32 sign = weight >> 3, magnitude = weight & 7;
-  return i < 3 ? (sign << 15 | magnitude << 6) >> 3 * i : sign << 14 | (magnitude >> 2) << 13 | (magnitude & 3) << 10;
+  if (i == 3) return ((magnitude & 1) << 4 | sign << 3 | magnitude >> 1) << 16 * half;
+  const u32 spread = sign << 15 | magnitude << 6;
+  return __funnelshift_l(spread, spread, 3 * i + 16 * half);
 }
 
 template <class Shape>
@@ -31,7 +33,7 @@ DEVICE uint4 repackChunk(uint4 chunk) {
   for (int i = 0; i < 4; i++) {
 #pragma unroll
     for (int w = 0; w < 4; w++)
-      to[w] |= place<Shape>(from[i] >> 8 * w & 15, i) | place<Shape>(from[i] >> (8 * w + 4) & 15, i) << 16;
+      to[w] |= place<Shape>(from[i] >> 8 * w & 15, i, 0) | place<Shape>(from[i] >> (8 * w + 4) & 15, i, 1);
   }
   return {to[0], to[1], to[2], to[3]};
 }
