@@ -23,7 +23,7 @@
 //   kTmaInputs         inputs come by TMA, which loads kTileRows rows however few the tile has
 //   kHeightStep        heights are its multiples, or powers of two below it
 //   kFewRows           unpacking costs more than multiplying. So a height of 8 takes mma.sync, which is fewer
-//                      instructions, and a scale that covers whole panels multiplies their sum, not each weight
+//                      instructions, and an Int4 scale multiplies its block's sum, not each weight, where it can
 //   kRowsFirst         the order of the tiles
 #include "quant_gemm.cuh"
 #include "quant_gemm_w4a16.cuh"
@@ -49,10 +49,10 @@ struct QuantGemmW4A16 {
   static constexpr int kStepK = 256, kStepPanels = kStepK / kPanelK, kPanels = ceilDiv(kK, kPanelK);
   static constexpr int kScaleK = kGroup % kStepK == 0 ? kStepK : kGroup & -kGroup, kScales = kStepK / kScaleK;
   static constexpr int kSplitPanels = kStepPanels / kSplits;
-  static constexpr bool kScalesSums = kFewRows && Shape::kFormat == kInt4 && kScaleK >= kPanelK;
 
   static_assert(Q::kBits == 4 && Q::kBundled && kN % 8 == 0, "scales are copied for eight rows at a time");
   static_assert(kSplits == 1 || kStagePanels == kStepPanels, "every warpgroup has a panel in each stage");
+  static_assert(!kFewRows || kStagePanels == kStepPanels, "addShortStep takes one stage of inputs");
 
   struct Pipeline {
     MBarrier weightsFull[kWeightStages], weightsEmpty[kWeightStages];
@@ -75,12 +75,15 @@ struct QuantGemmW4A16 {
     return static_cast<float*>(__cvta_shared_to_generic(zerosAt(kZeros ? kWeightStages : 0)));
   }
 
-  // As forEachTile, but it loads each tile's entry while it visits the one before.
-  template <class Visit>
+  // As forEachTile, but it loads each tile's entry while it visits the one before. It makes the call of pdlWait, as
+  // late as it can. A warp that reads nothing but weights may need none.
+  template <bool kOnlyWeights = false, class Visit>
   static DEVICE void forEachTileAhead(const Op& p, Visit visit) {
+    if (!Op::kEarlyTiles) pdlWait();
     const int rowTiles = p.rowTiles(), tiles = rowTiles * ceilDiv(kN, kTileOutputs);
     const auto place = [&](int i) { return placeTile<Shape, kTileOutputs, Shape::kRowsFirst>(i, max(rowTiles, 1)); };
     Tile next = p.tile(place(blockIdx.x).rowTile);
+    if (Op::kEarlyTiles && !kOnlyWeights) pdlWait();
     for (int i = blockIdx.x; i < tiles; i += gridDim.x) {
       const Tile tile = next;
       if (i + gridDim.x < tiles) next = p.tile(place(i + gridDim.x).rowTile);
@@ -105,7 +108,7 @@ struct QuantGemmW4A16 {
 
   static DEVICE void fetchWeights(const Op& p, const TensorMap& weights, Pipeline& pipe) {
     Ring<kWeightStages> ring;
-    forEachTileAhead(p, [&](Tile tile, int firstColumn) {
+    forEachTileAhead<true>(p, [&](Tile tile, int firstColumn) {
 #pragma unroll 1
       for (int step = 0; step < ceilDiv(kK, kStepK); step++, ring.advance()) {
         MBarrier& full = pipe.weightsFull[ring.slot];
@@ -247,31 +250,67 @@ struct QuantGemmW4A16 {
       return packed;
     }
 
-    // Gives the operands of the four products that cover a panel. `scales` carries over from the turn before. With
-    // kScalesSums, their factors are floats, and are left to the caller.
-    static DEVICE void dequantize(uint4 (&a)[4], Scale (&scales)[2], const Packed& packed, int turn) {
+    // Gives the operands of the two products that cover a chunk. `scales` carries over from the chunk before. With
+    // kScalesSums, their factors are floats, and are left to addScaled.
+    template <bool kScalesSums>
+    static DEVICE void dequantize(uint4* a, Scale (&scales)[2], const Packed& packed, int turn, int chunk) {
 #pragma unroll
-      for (int chunk = 0; chunk < 2; chunk++) {
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-          if (!changesScale(turn, chunk)) continue;
-          scales[half] = packed.scales[chunk][half].prepared();
-          if (kScalesSums) scales[half].factor = __float_as_uint(packed.scales[chunk][half].value());
-        }
-        const auto pair = [&](int half, int i) {
-          const u32 word = wordOf(packed.words, 2 * chunk + half);
-          return kScalesSums ? Q::centred(word, i, scales[half]) : Q::dequantize(word, i, scales[half]);
-        };
-        a[2 * chunk] = {pair(0, 0), pair(1, 0), pair(0, 1), pair(1, 1)};
-        a[2 * chunk + 1] = {pair(0, 2), pair(1, 2), pair(0, 3), pair(1, 3)};
+      for (int half = 0; half < 2; half++) {
+        if (!changesScale(turn, chunk)) continue;
+        scales[half] = packed.scales[chunk][half].prepared();
+        if (kScalesSums) scales[half].factor = __float_as_uint(packed.scales[chunk][half].value());
       }
+      const auto pair = [&](int half, int i) {
+        const u32 word = wordOf(packed.words, 2 * chunk + half);
+        return kScalesSums ? Q::centred(word, i, scales[half]) : Q::dequantize(word, i, scales[half]);
+      };
+      a[0] = {pair(0, 0), pair(1, 0), pair(0, 1), pair(1, 1)};
+      a[1] = {pair(0, 2), pair(1, 2), pair(0, 3), pair(1, 3)};
     }
 
-    // Adds a step, of which only the first kCount panels may lie within K.
-    template <int kCount, int n>
-    DEVICE void addStep(float (&c)[n]) {
-      constexpr int kTurns = kCount < kSplitPanels ? kCount : kSplitPanels, kStageTurns = kStagePanels / kSplits;
-      constexpr bool kMma = kFewRows && n == 4;
+    template <int n>
+    static DEVICE void addScaled(float (&c)[n], const float (&part)[n], const Scale (&scales)[2]) {
+#pragma unroll
+      for (int i = 0; i < n; i++) c[i] = fmaf(part[i], __uint_as_float(scales[i / 2 % 2].factor), c[i]);
+    }
+
+    // Adds the first kTurns turns of a step to eight rows, by mma.sync.
+    template <int kTurns>
+    DEVICE void addShortStep(float (&c)[4]) {
+      constexpr bool kScalesSums = Shape::kFormat == kInt4;
+      rings().weightsFull[weights.slot].await(weights.lap);
+      Packed next = load(0);
+      rings().inputsFull[inputs.slot].await(inputs.lap);
+      Scale scales[2];
+      float part[4];
+      float (&sums)[4] = kScalesSums ? part : c;
+#pragma unroll
+      for (int turn = 0; turn < kTurns; turn++) {
+        const Packed packed = next;
+        const bool last = turn == kTurns - 1;
+        if (last) release(rings().weightsEmpty[weights.slot]);
+        else next = load(turn + 1);
+#pragma unroll
+        for (int chunk = 0; chunk < 2; chunk++) {
+          uint4 operands[2];
+          dequantize<kScalesSums>(operands, scales, packed, turn, chunk);
+#pragma unroll
+          for (int i = 0; kScalesSums && changesScale(turn, chunk) && i < 4; i++) part[i] = 0;
+          const uint4 b = loadMatrices((ownInputs ^ 64 * chunk) + (inputs.slot * kStagePanels + turn) * kPanelBytes);
+          mma(sums, operands[0], b.x, b.y);
+          mma(sums, operands[1], b.z, b.w);
+          if (kScalesSums && (changesScale(turn, chunk + 1) || (last && chunk == 1))) addScaled(c, part, scales);
+        }
+      }
+      release(rings().inputsEmpty[inputs.slot]);
+      inputs.advance();
+    }
+
+    // The same for any height, by wgmma.
+    template <int kTurns, int n>
+    DEVICE void addTallStep(float (&c)[n]) {
+      constexpr int kStageTurns = kStagePanels / kSplits;
+      constexpr bool kScalesSums = kFewRows && Shape::kFormat == kInt4 && kScaleK >= kPanelK;
       rings().weightsFull[weights.slot].await(weights.lap);
       Scale scales[2];
       Packed packed = load(0);
@@ -281,41 +320,37 @@ struct QuantGemmW4A16 {
       for (int turn = 0; turn < kTurns; turn++) {
         const bool starts = kScalesSums && changesScale(turn, 0), last = turn == kTurns - 1;
         uint4 operands[4];
-        dequantize(operands, scales, packed, turn);
+        dequantize<kScalesSums>(operands, scales, packed, turn, 0);
+        dequantize<kScalesSums>(operands + 2, scales, packed, turn, 1);
         if (!last) packed = load(turn + 1);
         if (turn % kStageTurns == 0) rings().inputsFull[inputs.slot].await(inputs.lap);
         const u32 in = (inputs.slot * kStagePanels + turn % kStageTurns) * kPanelBytes;
-        if constexpr (kMma) {
+        wgmmaFence();
 #pragma unroll
-          for (int i = 0; starts && i < n; i++) part[i] = 0;
-#pragma unroll
-          for (int chunk = 0; chunk < 2; chunk++) {
-            const uint4 b = loadMatrices((ownInputs ^ 64 * chunk) + in);
-            mma(sums, operands[2 * chunk], b.x, b.y);
-            mma(sums, operands[2 * chunk + 1], b.z, b.w);
-          }
-          if (last) release(rings().weightsEmpty[weights.slot]);
-        } else {
-          wgmmaFence();
-#pragma unroll
-          for (int i = 0; i < 4; i++) {
-            const u64 b = wgmmaDescriptor(0) >> 32 << 32 | (ownPanel + in / 16 + 2 * i);
-            wgmmaRegisters(sums, operands[i], b, !starts || i > 0);
-          }
-          wgmmaCommit();
-          if (last) release(rings().weightsEmpty[weights.slot]);
-          wgmmaWait<0>();
+        for (int i = 0; i < 4; i++) {
+          const u64 b = wgmmaDescriptor(0) >> 32 << 32 | (ownPanel + in / 16 + 2 * i);
+          wgmmaRegisters(sums, operands[i], b, !starts || i > 0);
         }
+        wgmmaCommit();
+        if (last) release(rings().weightsEmpty[weights.slot]);
+        wgmmaWait<0>();
         if (last || turn % kStageTurns == kStageTurns - 1) {
           release(rings().inputsEmpty[inputs.slot]);
           inputs.advance();
         }
         if (kScalesSums && (last || changesScale(turn + 1, 0))) {
-          if (!kMma) fenceRegisters(part);
-#pragma unroll
-          for (int i = 0; i < n; i++) c[i] = fmaf(part[i], __uint_as_float(scales[i / 2 % 2].factor), c[i]);
+          fenceRegisters(part);
+          addScaled(c, part, scales);
         }
       }
+    }
+
+    // Adds a step, of which only the first kCount panels may lie within K.
+    template <int kCount, int n>
+    DEVICE void addStep(float (&c)[n]) {
+      constexpr int kTurns = kCount < kSplitPanels ? kCount : kSplitPanels;
+      if constexpr (kFewRows && n == 4) addShortStep<kTurns>(c);
+      else addTallStep<kTurns>(c);
       weights.advance();
     }
 
@@ -448,18 +483,14 @@ struct QuantGemmW4A16 {
     const int warp = warpId();
     if (warp < kMultiplyingWarps) {
       if constexpr (kTradesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 152;");
-      pdlWait();
       Multiplier(p, pipe, warp).run();
     } else {
       if constexpr (kTradesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");
       if (warp < kMultiplyingWarps + kCopyingThreads / 32) {
-        pdlWait();
         if constexpr (!kTmaInputs) copyInputs(p, pipe, threadIdx.x - 32 * kMultiplyingWarps);
       } else if (warp == kThreads / 32 - 1) {
-        if (!Op::kEarlyTiles) pdlWait();
         fetchWeights(p, weights, pipe);
       } else if (laneId() == 0) {
-        pdlWait();
         if constexpr (kTmaInputs) fetchInputs(p, inputs, pipe);
         else fenceInputs(p, pipe);
       }
