@@ -50,10 +50,7 @@ func (p *planner) experts(before barrier, route *ops.Route, op ops.Experts) {
 	}
 	rows := tokens * min(topK, slots)
 	typical := ceilDiv(tokens*topK, op.Total) // rows of one expert
-	tileRows := p.expertTileRows(tokens, typical)
-	if p.tallerW4A16(op, typical) {
-		tileRows = tallestW4A16
-	}
+	tileRows := max(p.expertTileRows(tokens, typical), p.tallerW4A16(op, typical))
 	work := workload{
 		tileRows: tileRows, grouped: true,
 		mostTiles:    min(rows, slots+rows/tileRows),

@@ -7,10 +7,7 @@ import (
 	"github.com/shunt/shunt/ops"
 )
 
-const (
-	w4a16StepK   = 256 // the channels in a stage of weights
-	tallestW4A16 = 192 // rows of a tile
-)
+const w4a16StepK = 256 // the channels in a stage of weights
 
 // w4a16Tiling is the shape of a block of quant_gemm_w4a16.
 type w4a16Tiling struct {
@@ -30,7 +27,8 @@ var w4a16Tilings = []w4a16Tiling{
 	{64, 1, 2, 12, 4, 520},
 	{128, 3, 1, 8, 2, 2300},
 	{128, 1, 2, 8, 4, 900},
-	{tallestW4A16, 3, 1, 6, 2, 3400},
+	{192, 3, 1, 6, 2, 3400},
+	{256, 2, 1, 4, 1, 3400},
 }
 
 // readsW4A16 reports whether quant_gemm_w4a16 can read a matrix that has some rows for each output.
@@ -45,10 +43,15 @@ func (t target) takesW4A16(g gemm) bool {
 	return t.readsW4A16(g.weight, g.weightRows()/g.outputs(g.weightRows())) && (long || !t.streams(g.workload))
 }
 
-// tallerW4A16 reports whether the rows of a typical expert, give or take a tenth, need two tiles of mostTileRows or one of tallestW4A16.
-func (t target) tallerW4A16(op ops.Experts, typical int) bool {
+// tallerW4A16 returns the height of a tile that holds the rows of a typical expert, give or take a tenth, if they would need two
+// of mostTileRows. Each weight is then unpacked once. Otherwise it returns 0.
+func (t target) tallerW4A16(op ops.Experts, typical int) int {
 	popular := typical + typical/10
-	return t.readsW4A16(op.GateUp, 2) && t.readsW4A16(op.Down, 1) && popular > mostTileRows && popular <= tallestW4A16
+	i := slices.IndexFunc(w4a16Tilings, func(s w4a16Tiling) bool { return s.tileRows >= popular })
+	if popular <= mostTileRows || i < 0 || !t.readsW4A16(op.GateUp, 2) || !t.readsW4A16(op.Down, 1) {
+		return 0
+	}
+	return w4a16Tilings[i].tileRows
 }
 
 // tileW4A16 returns the tiling that should be fastest. A dense layer's rows can be cut anew, but the experts' tiles are given.
@@ -69,7 +72,7 @@ func (t target) tileW4A16(g gemm) w4a16Tiling {
 	if t.deterministic {
 		best.splits = 1
 	}
-	if best.tileRows == tallestW4A16 && !g.gather {
+	if best.tileRows > mostTileRows && !g.gather {
 		best.stagePanels = 1 // larger stages only save a gather some arithmetic on addresses
 	}
 	return best

@@ -17,6 +17,7 @@ var fourBitCases = []string{
 	"Quantised/int4/Experts/hidden=192_width=64_slots=4of12_top=3_sources=3_group=64_bf16_zeros_biases_limit/max=130",
 	"Quantised/int4/Experts/hidden=32_width=1440_slots=3of3_top=1_sources=1_group=32_bf16/max=16",
 	"Quantised/mxfp4/Experts/hidden=2880_width=32_slots=3of3_top=2_sources=1_biases_limit/max=16",
+	"Quantised/mxfp4/Experts/hidden=352_width=96_slots=4of4_top=3_sources=1_biases_limit/max=300",
 	"Quantised/int4/Linear/swiglu_bf16_n=256_k=256_group=128_f16/max=33",
 	"Quantised/int4/Linear/accumulate_f32_n=136_k=384_group=128_bf16_zeros_gate/max=300",
 	"Quantised/mxfp4/Linear/swiglu_bf16_n=144_k=352/max=300",

@@ -453,7 +453,8 @@ struct QuantGemmW4A16 {
 
     DEVICE void run() {
       constexpr int kLeastHeight = !Shape::kGrouped && kTileRows <= 64 ? kTileRows : kTileRows <= 32 ? 8 : kHeightStep;
-      forEachTileAhead(p, [&](Tile tile, int firstColumn) {
+      // With many heights the compiler would make this a call, and keep the rings in local memory.
+      forEachTileAhead(p, [&](Tile tile, int firstColumn) __attribute__((always_inline)) {
         // A warpgroup whose columns are all past kN must keep pace with the rings, and does so at the least height.
         const bool idle =
             kSplits == 1 && firstColumn + upper / (kTileOutputs / kGroups) * (kTileOutputs / kGroups) >= kN;
@@ -478,14 +479,15 @@ struct QuantGemmW4A16 {
     if (kTmaInputs && threadIdx.x == kThreads - 64) prefetch(inputs);
     __syncthreads();
 
-    // Three warpgroups with tall tiles need more than an equal share of the registers.
-    constexpr bool kTradesRegisters = kMultiplyingWarps == 12 && kTileRows > 128;
+    // The accumulators of tall tiles need more than an equal share of the registers.
+    constexpr bool kTradesRegisters = kTileRows > 128;
+    static_assert(!kTradesRegisters || (kSplits == 1 && (kGroups == 2 || kGroups == 3)), "the shares must add up");
     const int warp = warpId();
     if (warp < kMultiplyingWarps) {
-      if constexpr (kTradesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 152;");
+      if constexpr (kTradesRegisters) growRegisters<kGroups == 3 ? 152 : 208>();
       Multiplier(p, pipe, warp).run();
     } else {
-      if constexpr (kTradesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");
+      if constexpr (kTradesRegisters) shrinkRegisters<kGroups == 3 ? 56 : 88>();
       if (warp < kMultiplyingWarps + kCopyingThreads / 32) {
         if constexpr (!kTmaInputs) copyInputs(p, pipe, threadIdx.x - 32 * kMultiplyingWarps);
       } else if (warp == kThreads / 32 - 1) {

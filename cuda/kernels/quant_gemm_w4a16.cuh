@@ -2,19 +2,24 @@
 #pragma once
 #include "hopper.cuh"
 
-// wgmmaRegisters for the heights that are no powers of two.
+// wgmmaRegisters for the heights that only this kernel has.
 #define NAMES_24 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define NAMES_48 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define NAMES_80 NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
 #define NAMES_96 NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define NAMES_112 \
+  NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
 #define BIND_24(i) BIND_16(i), BIND_8(i + 16)
 #define BIND_48(i) BIND_32(i), BIND_16(i + 32)
 #define BIND_80(i) BIND_64(i), BIND_16(i + 64)
 #define BIND_96(i) BIND_64(i), BIND_32(i + 64)
+#define BIND_112(i) BIND_96(i), BIND_16(i + 96)
 DEFINE_REGISTERS(48, 24, "{%24, %25, %26, %27}, %28", "%29")
 DEFINE_REGISTERS(96, 48, "{%48, %49, %50, %51}, %52", "%53")
 DEFINE_REGISTERS(160, 80, "{%80, %81, %82, %83}, %84", "%85")
 DEFINE_REGISTERS(192, 96, "{%96, %97, %98, %99}, %100", "%101")
+DEFINE_REGISTERS(224, 112, "{%112, %113, %114, %115}, %116", "%117")
+DEFINE_REGISTERS(256, 128, "{%128, %129, %130, %131}, %132", "%133")
 
 // Returns a value as it is. The compiler then holds it in a register, rather than work it out again in every loop.
 DEVICE u32 held(u32 value) { return __shfl_sync(kAllLanes, value, laneId()); }

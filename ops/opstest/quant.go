@@ -192,6 +192,9 @@ var manyExperts = expertsShape{544, 288, 48, 48, 8, 1, extras{packing: fp8(32, f
 // longAWQExperts has zero points, and more channels than a GPU's widest tiles hold in shared memory at once.
 var longAWQExperts = expertsShape{1280, 128, 3, 3, 1, 1, extras{packing: int4s(128, ops.F16, true)}}
 
+// tallExperts have about 225 rows each at the most tokens, which fill a GPU's tallest tiles.
+var tallExperts = expertsShape{352, 96, 4, 4, 3, 1, extras{packing: mxfp4, biases: true, limit: 1.5}}
+
 // These have 8 bits with zero points, and groups shorter and no shorter than a GPU's stage.
 var (
 	asymmetricLinear  = linearShape{ops.SwiGLU, ops.BF16, 72, 192, true, 1, extras{packing: asymmetricInt8s(32, false)}}
@@ -222,6 +225,9 @@ func quantCases() []testCase {
 	})...)
 	cases = append(cases, forMaxima(quantName(longAWQExperts.extras, "Experts/"+longAWQExperts.String()), []int{16}, func(r *rig, most int) {
 		testExperts(r, most, longAWQExperts)
+	})...)
+	cases = append(cases, forMaxima(quantName(tallExperts.extras, "Experts/"+tallExperts.String()), []int{largest}, func(r *rig, most int) {
+		testExperts(r, most, tallExperts)
 	})...)
 	cases = append(cases, forMaxima(quantName(asymmetricLinear.extras, asymmetricLinear.String()), quantMaxima[1], func(r *rig, most int) {
 		testLinear(r, asymmetricLinear, most, replays(most))
