@@ -68,12 +68,13 @@ func (t target) denseWorkload(g gemm, rows int) workload {
 	return tall.workload
 }
 
-// tooNarrow reports whether quant_gemm_wgmma, whose tiles have 64 rows of weights, would leave most multiprocessors idle. It is
-// then faster to take a few rows through quant_gemm_stream in several tiles.
+// tooNarrow reports whether quant_gemm_wgmma or quant_gemm_w4a16, whose tiles have 64 rows of weights or more, would leave most
+// multiprocessors idle. It is then faster to take a few rows through quant_gemm_stream in several tiles.
 func (t target) tooNarrow(g gemm, rows int) bool {
 	m := g.weight
 	eightBits := m.Format != ops.Unquantized && m.Format != ops.QuantBlocks && m.Format.Bits() == 8 && !g.fp8In()
-	return eightBits && t.tma && !t.deterministic && rows > t.streamRows() && rows <= 64 && 4*g.columnTiles(64) <= t.multiprocessors
+	fewRows := eightBits && rows <= 64 || fourBits(m) && rows <= 32
+	return fewRows && t.tma && !t.deterministic && rows > t.streamRows() && 4*g.columnTiles(64) <= t.multiprocessors
 }
 
 // cost estimates a GEMM's time as the rows of operands that the busiest multiprocessor loads.

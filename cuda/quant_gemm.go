@@ -123,7 +123,10 @@ func (t target) quantSplit(g gemm) quantSplit {
 	}
 	const fill = 24 // warps on a multiprocessor
 	s := quantSplit{rows: g.tileRows, slabs: 1, batch: 2}
-	most := min(max(fill*t.multiprocessors/(g.typicalTiles*g.columnTiles(streamColumns)), 2), 16)
+	if !g.grouped && fourBits(g.weight) && g.mostTiles > 1 && g.mostTiles*g.columnTiles(streamColumns) > t.multiprocessors {
+		s.slabs = 2 // the input rows are many times the bytes of a slab, so a multiprocessor should read them once
+	}
+	most := min(max(fill*t.multiprocessors/(g.typicalTiles*g.columnTiles(s.slabs*streamColumns)), 2), 16)
 	if steps > 2*most && steps <= 4*most && s.rows == 8 {
 		s.batch = 4 // all is loaded at once
 	}
