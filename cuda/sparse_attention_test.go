@@ -15,7 +15,7 @@ var sparseShapes = []string{
 }
 
 // sparseOperations returns the first of each kind of operation that only those families have, from each one's step with chunks,
-// and V4's from a step of decodes too.
+// and V4's from a step of decodes too. The last has an FP8 cache.
 func sparseOperations(t *testing.T) (list []ops.Op) {
 	t.Helper()
 	steps := [][]ops.Op{step(t, sparseShapes[1], 1, 8, false)}
@@ -41,7 +41,8 @@ func sparseOperations(t *testing.T) (list []ops.Op) {
 			return true
 		})...)
 	}
-	return list
+	widened, _ := sparseDeepSeek(newLayer(&ops.Arena{}, load{1, 1, 1}), ops.U8)
+	return append(list, widened)
 }
 
 // Those kernels would attend to every position.

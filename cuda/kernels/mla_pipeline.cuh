@@ -85,6 +85,10 @@ struct MlaPipeline {
       return ring;
     }
     DEVICE void advance() { first.advance(), first.advance(), tile.advance(); }
+    // Returns the tile before, but not its laps.
+    DEVICE Place previous() const {
+      return {{(first.slot + kHalves - 2) % kHalves}, {(tile.slot + kTiles - 1) % kTiles}};
+    }
 
     DEVICE u32 values(int i) const { return alignedShared() + half(i).slot * kHalfPanels * kPanelBytes; }
     DEVICE u32 rope() const { return alignedShared() + (kHalves * kHalfPanels + tile.slot) * kPanelBytes; }

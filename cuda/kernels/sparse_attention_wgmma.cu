@@ -16,11 +16,13 @@ template <class Shape>
 struct SparseAttentionWgmma {
   using Op = SparseAttention<Shape>;
   using Pipeline = MlaPipeline<Op, 1, true>;
+  using Cached = typename Op::Cached;
   using Job = MlaJob;
   using Place = typename Pipeline::Place;
   using Shared = typename Pipeline::Shared;
   static constexpr int kHeads = Shape::kHeads, kTileRows = Job::kTileRows, kTileKeys = Job::kTileKeys;
   static constexpr int kColumns = ceilDiv(kHeads, kTileRows), kLoaders = 3, kLists = 8;
+  static constexpr int kHalfPanels = Pipeline::kHalfPanels;
 
   static_assert(Shape::kKVHeads == 1 && !Shape::kValuesApart, "all heads share one row for each key");
   static_assert(Shape::kTileKeys == kTileKeys && kTileRows == kTileKeys, "the queries come as a tile");
@@ -104,7 +106,7 @@ struct SparseAttentionWgmma {
   // turn, and eight lanes a row.
   template <class Visit>
   static DEVICE void forEachVec(Visit visit) {
-    const int loader = threadIdx.x / 32 - Pipeline::kSchedulerWarp - 1;
+    const int loader = warpId() - Pipeline::kSchedulerWarp - 1;
 #pragma unroll 1
     for (int row = 8 * loader + laneId() / 8; row < kTileKeys; row += 8 * kLoaders) {
       visit(row, panelOffset(row, laneId() % 8));
@@ -112,49 +114,60 @@ struct SparseAttentionWgmma {
     }
   }
 
-  // Element is bf16 for the queries, and the cache's for the keys.
+  // Starts to copy half of a tile. Element is bf16 for the queries, and the cache's for the keys.
   template <class Element, int kHalf>
-  static DEVICE void loadHalf(Shared& shared, const Place& place, const void* const* rows) {
-    constexpr int kFirst = kHalf * Pipeline::kHalfPanels,
-                  kPanels = kHalf ? Pipeline::kPanels - kFirst : Pipeline::kHalfPanels;
-    MBarrier& loaded = shared.loaded[place.half(kHalf).slot];
+  static DEVICE void copyHalf(Shared& shared, const Place& place, const void* const* rows) {
     place.awaitEmpty(shared, kHalf);
     forEachVec([&](int row, u32 offset) {
       const Element* from = static_cast<const Element*>(rows[row]) + laneId() % 8 * 8;
 #pragma unroll
-      for (int p = kFirst; p < kFirst + kPanels; p++) {
+      for (int p = kHalf * kHalfPanels; p < (kHalf ? Pipeline::kPanels : kHalfPanels); p++) {
         if constexpr (sizeof(Element) == 1) KVCache<Shape>::copy(place.panel(p) + offset, from + p * kPanelK, true);
         else copyAsync(place.panel(p) + offset, from + p * kPanelK, true);
       }
     });
-    if (sizeof(Element) == 2) return loaded.arriveAfterCopies();
-
-    commitCopies();
-    awaitCopies<0>();
-    forEachVec([&](int, u32 offset) {
-      widenCopied<Pipeline::kHalfPanels>([&](int p) { return place.panel(kFirst + p) + offset; });
-      if (kPanels > Pipeline::kHalfPanels) widenCopied(place.rope() + offset);
-    });
-    fenceAsyncProxy();
-    loaded.arrive();
+    if (sizeof(Element) == 1) commitCopies();
+    else shared.loaded[place.half(kHalf).slot].arriveAfterCopies();
   }
 
+  // Completes the copy of a half of FP8. After a second half, one more group of copies has been started.
+  template <int kHalf>
+  static DEVICE void widenHalf(Shared& shared, const Place& place) {
+    awaitCopies<kHalf>();
+    forEachVec([&](int, u32 offset) {
+      widenCopied<kHalfPanels>([&](int p) { return place.panel(kHalf * kHalfPanels + p) + offset; });
+    });
+    if (kHalf == 1 && Pipeline::kPanels > 2 * kHalfPanels)
+      forEachVec([&](int, u32 offset) { widenCopied(place.rope() + offset); });
+    fenceAsyncProxy();
+    shared.loaded[place.half(kHalf).slot].arrive();
+  }
+
+  // A tile's second half and the next one's first become empty together, so with FP8 they are fetched together.
   static DEVICE void load(Shared& shared, Lists& lists) {
     Place place;
     Ring<kLists> ring;
-    const auto loadTile = [&](auto element) {
+    const auto copyFirst = [&](auto element) {
       lists.written[ring.slot].await(ring.lap);
-      loadHalf<decltype(element), 0>(shared, place, lists.rows[ring.slot]);
-      loadHalf<decltype(element), 1>(shared, place, lists.rows[ring.slot]);
+      copyHalf<decltype(element), 0>(shared, place, lists.rows[ring.slot]);
+    };
+    const auto copySecond = [&](auto element) {
+      copyHalf<decltype(element), 1>(shared, place, lists.rows[ring.slot]);
       lists.read[ring.slot].arrive();
       place.advance(), ring.advance();
     };
     pdlWait();
     Pipeline::forEachJob(shared, [&](const Job& job) {
-      loadTile(bf16());
+      copyFirst(bf16()), copySecond(bf16());
+      copyFirst(Cached());
 #pragma unroll 1
-      for (int tiles = Pipeline::uniform(job.endTile - job.beginTile); tiles > 0; tiles--)
-        loadTile(typename Op::Cached());
+      for (int tiles = Pipeline::uniform(job.endTile - job.beginTile); tiles > 0; tiles--) {
+        if (Shape::kFP8Cache) widenHalf<0>(shared, place);
+        copySecond(Cached());
+        if (tiles > 1) copyFirst(Cached());
+        else if (Shape::kFP8Cache) commitCopies();  // an empty group stands in for that half
+        if (Shape::kFP8Cache) widenHalf<1>(shared, place.previous());
+      }
     });
     commitCopies();
     awaitCopies<0>();
