@@ -14,7 +14,6 @@ const mostRoundTokens = 256
 
 // indexer plans two kernels for each round of tokens: their scores, and the top-k of those.
 func (p *planner) indexer(op ops.Indexer) {
-	const selectThreads = 512
 	b := op.Batch
 	shape := p.cacheShape(op.Keys.Tensor, op.Heads(), 1, 0)
 	shape["kDim"], shape["kRatio"], shape["kTopK"] = op.Keys.Dim(2), op.Keys.Ratio, op.Picks.Dim(2)
@@ -25,6 +24,10 @@ func (p *planner) indexer(op ops.Indexer) {
 	}
 	round, pickers := min(op.Scores.Dim(0), mostRoundTokens), op.Picks.Dim(1)
 	cluster := p.selectCluster(min(round, b.Tokens.Max)*pickers, op.Scores.Dim(2))
+	selectThreads := 512
+	if op.Block > 1 { // rows are many and short, and small blocks all fit the card at once
+		selectThreads = 128
+	}
 	pick := newKernel("indexer_select", shape, constants{"kThreads": selectThreads, "kCluster": cluster})
 
 	for first := 0; first < b.Tokens.Max; first += round {

@@ -18,7 +18,7 @@ struct IndexerSelect {
     int ties;  // how many of the picks have just that score
   };
 
-  static_assert(kThreadDigits == 4, "a thread reads its digits' counts at once");
+  static_assert(kThreadDigits % 4 == 0, "counts are read four at a time");
 
   static DEVICE void syncRow() {
     if constexpr (kCluster > 1) syncCluster();
@@ -74,7 +74,7 @@ struct IndexerSelect {
 
   // The digits start at bits 21, 10 and 0. The last two share a bit, which does no harm.
   static DEVICE Threshold findThreshold(const u32* scores, int begin, int end) {
-    __shared__ uint4 histograms[2][kThreads];  // other blocks may still read that of the pass before
+    __shared__ uint4 histograms[2][kDigits / 4];  // other blocks may still read that of the pass before
     __shared__ Threshold narrowed;
     Threshold found = {0, kTopK};
     u32 known = 0;  // the bits of found.score that are settled
@@ -83,7 +83,7 @@ struct IndexerSelect {
       const int shift = max(32 - kDigitBits * (pass + 1), 0);
       uint4* histogram = histograms[pass % 2];
       u32* counts = &histogram->x;
-      histogram[threadIdx.x] = {};
+      for (int i = threadIdx.x; i < kDigits / 4; i += kThreads) histogram[i] = {};
       __syncthreads();
       walk<4 * kThreads>(scores, begin, end, 4 * threadIdx.x, [&](const Four& four) {
         four.each([&](int, u32 score) {
@@ -94,9 +94,14 @@ struct IndexerSelect {
 
       // Threads take the digits from the highest down.
       const int highest = kDigits - 1 - threadIdx.x * kThreadDigits;
-      const uint4 all = addBlocks(histogram[highest / kThreadDigits], kCluster);
-      const int own[] = {int(all.w), int(all.z), int(all.y), int(all.x)};
-      int wanted = found.ties - sumBefore(own[0] + own[1] + own[2] + own[3]);
+      int own[kThreadDigits], sum = 0;
+#pragma unroll
+      for (int i = 0; i < kThreadDigits; i += 4) {
+        const uint4 all = addBlocks(histogram[(highest - i) / 4], kCluster);
+        own[i] = all.w, own[i + 1] = all.z, own[i + 2] = all.y, own[i + 3] = all.x;
+        sum += all.x + all.y + all.z + all.w;
+      }
+      int wanted = found.ties - sumBefore(sum);
 #pragma unroll
       for (int i = 0; i < kThreadDigits; i++) {
         if (wanted > 0 && wanted <= own[i]) narrowed = {found.score | u32(highest - i) << shift, wanted};
@@ -154,9 +159,8 @@ __cluster_dims__(Shape::kCluster, 1, 1)
   constexpr int kPickers = Indexer<Shape>::kPickers, kCluster = Shape::kCluster;
   const int row = blockIdx.x / kCluster / kPickers, picker = blockIdx.x / kCluster % kPickers;
   const int block = blockIdx.x % kCluster;
+  const int candidates = a.isLive(row) ? a.candidates(row) : 0;
   pdlWait();
-  if (!a.isLive(row)) return;
-  const int candidates = a.candidates(row);
   int* picks = a.picks + (u64(a.firstToken + row) * kPickers + picker) * Shape::kTopK;
   if (candidates <= Shape::kTopK) {
     for (int i = block * Shape::kThreads + threadIdx.x; i < candidates; i += kCluster * Shape::kThreads) picks[i] = i;
