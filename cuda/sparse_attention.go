@@ -66,7 +66,9 @@ func (p *planner) attendSparsely(op ops.SparseAttention, queries, out headRows, 
 		p.add(launch{kernel: attend, blocks: blocks, blockRows: parts, threads: threads, args: args})
 	}
 	if parts > 1 {
-		p.add(launch{kernel: newKernel("sparse_attention_merge", shape, tile), blocks: tokens * op.Heads, threads: valueDim / 4, args: args})
+		const mostBatch, residentBlocks = 16, 8
+		merge := newKernel("sparse_attention_merge", shape, tile, constants{"kBatch": min(ceilPow2(parts), mostBatch)})
+		p.add(launch{kernel: merge, blocks: min(tokens*op.Heads, residentBlocks*p.multiprocessors), threads: valueDim / 4, args: args})
 	}
 }
 

@@ -67,9 +67,11 @@ struct SparseAttention : Batch {
     return min(positions[token] + 1, kRecent) + entries;
   }
 
-  // A part has at least two tiles of keys, if the list has.
+  // A part has at least two tiles of keys. A list is split only if that saves more tiles than the merge costs.
   DEVICE Split splitOf(int token) const {
-    return {token * mostParts, max(min(ceilDiv(countKeys(token), Shape::kTileKeys) / 2, mostParts), 1)};
+    constexpr int kMergeCost = 4;
+    const int tiles = ceilDiv(countKeys(token), Shape::kTileKeys), parts = max(min(tiles / 2, mostParts), 1);
+    return {token * mostParts, tiles - ceilDiv(tiles, parts) > kMergeCost ? parts : 1};
   }
 
   DEVICE Window windowOf(int token) const {
