@@ -19,7 +19,6 @@ type gpuNIC struct {
 	stream *cuda.Backend
 	wire   *wire.Proxied
 	bounce ops.Tensor // pinned, for the largest slab
-	flag   ops.Tensor // pinned
 }
 
 // connectGPUs is connectCPUs for ranks that share a card.
@@ -44,13 +43,13 @@ func (n *Network) newGPUNIC(ctx context.Context, m ep.Member, rank int, pace *ni
 	if err != nil {
 		return nil, err
 	}
-	n.owners = append(n.owners, stream)
+	n.owners, n.streams = append(n.owners, stream), append(n.streams, stream)
 	proxied, err := wire.NewProxied(ctx, stream, m.Config, rank, domainOf(m.Config, rank))
 	if err != nil {
 		return nil, err
 	}
 	a := &ops.Arena{Backend: stream}
-	return &gpuNIC{pace, stream, proxied, a.NewShared(ops.U8, proxied.Largest), a.NewShared(ops.U64, 1)}, a.Err
+	return &gpuNIC{pace, stream, proxied, a.NewShared(ops.U8, proxied.Largest)}, a.Err
 }
 
 // poll hands each slab that a kernel has announced to its rank's NIC. It takes a core while there is traffic.
@@ -69,8 +68,8 @@ func poll(ctx context.Context, all []*gpuNIC) {
 	}
 }
 
+// transferOf only queues its copies, whose stream keeps the flag behind the rows. Waking from a wait would take as long as a short message.
 func (g *gpuNIC) transferOf(slab wire.Announcement, rank int, to *wire.Proxied) transfer {
-	wait := func() error { return g.stream.Read(nil, slab.Slab)() }
 	return transfer{
 		bytes: slab.Payload,
 		copyRows: func() error {
@@ -78,11 +77,10 @@ func (g *gpuNIC) transferOf(slab wire.Announcement, rank int, to *wire.Proxied) 
 				return nil
 			}
 			bounce := g.bounce.Slice(0, slab.Slab.Size())
-			return cmp.Or(g.stream.Copy(bounce, slab.Slab), g.stream.Copy(to.Landing(slab, rank), bounce), wait())
+			return cmp.Or(g.stream.Copy(bounce, slab.Slab), g.stream.Copy(to.Landing(slab, rank), bounce))
 		},
 		storeFlag: func() error {
-			ops.Elems[uint64](g.flag.Host)[0] = slab.Flag
-			return cmp.Or(g.stream.Copy(to.Window.View(slab.FlagOffset, ops.U64, 1), g.flag), wait())
+			return g.stream.Write(to.Window.View(slab.FlagOffset, ops.U64, 1), ops.Bytes([]uint64{slab.Flag}))
 		},
 	}
 }

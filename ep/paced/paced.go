@@ -22,7 +22,8 @@ import (
 // Network is the wire between the ranks of a group.
 type Network struct {
 	rate    float64
-	owners  []io.Closer // of the memory that the NICs touch
+	owners  []io.Closer   // of the memory that the NICs touch
+	streams []ops.Backend // those of them whose copies may still be writing to another's
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
@@ -86,9 +87,12 @@ func (n *Network) Close() (err error) {
 		n.stop()
 	}
 	n.running.Wait()
+	for _, stream := range n.streams {
+		err = errors.Join(err, stream.Read(nil, ops.Tensor{})())
+	}
 	for _, owner := range n.owners {
 		err = errors.Join(err, owner.Close())
 	}
-	n.owners = nil
+	n.owners, n.streams = nil, nil
 	return err
 }
