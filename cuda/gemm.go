@@ -143,9 +143,10 @@ func (p *planner) gemm(g gemm) {
 
 func (p *planner) gemmStream(g gemm) {
 	warps, batch := p.streamSplit(g)
+	tiles, revisits := p.streamedTiles(g.workload)
 	p.add(launch{
-		kernel: newKernel("gemm_stream", g.shape(), constants{"kWarps": warps, "kBatch": batch}),
-		blocks: g.columnTiles(streamColumns), blockRows: g.mostTiles, threads: 32 * warps, args: []any{g.args},
+		kernel: newKernel("gemm_stream", g.shape(), revisits, constants{"kWarps": warps, "kBatch": batch}),
+		blocks: g.columnTiles(streamColumns), blockRows: tiles, threads: 32 * warps, args: []any{g.args},
 	})
 }
 

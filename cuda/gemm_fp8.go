@@ -100,12 +100,13 @@ func (p *planner) fp8GEMMWGMMA(g gemm) {
 
 func (p *planner) fp8GEMMStream(g gemm) {
 	rows, slabs, warps, batch := p.fp8StreamSplit(g)
+	tiles, revisits := p.streamedTiles(g.workload)
 	p.add(launch{
-		kernel: newKernel("gemm_fp8_stream", g.shape(), constants{
+		kernel: newKernel("gemm_fp8_stream", g.shape(), revisits, constants{
 			"kRows": rows, "kSlabs": slabs, "kWarps": warps, "kBatch": batch,
 			"kBand": g.weight.Band, "kInPitch": g.inPitch, "kCast": g.castsItself, "kPortable": p.portable,
 		}),
-		blocks: g.columnTiles(slabs * streamColumns), blockRows: g.mostTiles * g.tileRows / rows, threads: 32 * warps, args: []any{g.args},
+		blocks: g.columnTiles(slabs * streamColumns), blockRows: tiles * g.tileRows / rows, threads: 32 * warps, args: []any{g.args},
 	})
 }
 

@@ -27,6 +27,15 @@ func (t target) streamRows() int {
 
 func (t target) streams(w workload) bool { return w.tileRows <= t.streamRows() }
 
+// streamedTiles returns the tiles that a grid has rows of blocks for, and the constants of kernels/gemm_stream.cuh.
+func (t target) streamedTiles(w workload) (int, constants) {
+	tiles := w.mostTiles
+	if t.streams(w) {
+		tiles = min(tiles, w.typicalTiles)
+	}
+	return tiles, constants{"kRevisits": tiles < w.mostTiles}
+}
+
 // tileRowsFor returns the shortest tile that holds some rows, or else the tallest.
 func (t target) tileRowsFor(rows int) int {
 	height := max(ceilPow2(rows), 8)

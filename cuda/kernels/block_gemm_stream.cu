@@ -9,6 +9,7 @@
 //
 // Shape: that of block_gemm.cuh; kWarps; kRing, the stages that a warp has on their way.
 #include "block_gemm.cuh"
+#include "idle.cuh"
 
 template <class Shape>
 __global__ void __launch_bounds__(32 * Shape::kWarps) block_gemm_stream(const __grid_constant__ Gemm<Shape> p) {
@@ -21,7 +22,7 @@ __global__ void __launch_bounds__(32 * Shape::kWarps) block_gemm_stream(const __
   const int warp = warpId(), g = laneId() / 4, t = laneId() % 4, firstColumn = blockIdx.x * Slab::kOutputs;
   if (!kEarlyTiles) pdlWait();
   const Tile tile = p.tile(blockIdx.y);
-  if (blockIdx.y >= p.rowTiles()) return pdlWait();
+  if (blockIdx.y >= p.rowTiles()) return pdlLeave();
 
   Slab slab;
   slab.find(p, tile.expert, firstColumn);

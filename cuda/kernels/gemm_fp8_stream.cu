@@ -8,7 +8,7 @@
 // A block's warps split K, and add up their sums through shared memory. So a row's sum has an order that depends on
 // kWarps and kBatch alone.
 //
-// Shape: that of gemm.cuh, and
+// Shape: those of gemm.cuh and gemm_stream.cuh, and
 //   kRows, kSlabs, kWarps
 //   kBatch      the steps that a warp loads at once
 //   kBand       the rows of weights that share their scales
@@ -16,7 +16,7 @@
 //   kCast       the rows are still BF16, and each warp casts its channels of them. For very few, that beats a launch
 //   kPortable   do without FP8 instructions
 #include "fp8.cuh"
-#include "gemm.cuh"
+#include "gemm_stream.cuh"
 
 // Returns eight FP8 values as BF16, exactly. Each half of a word goes through this, and is then 2^120 times too small:
 //
@@ -186,14 +186,14 @@ struct FP8Stream {
     }
   }
 
-  static DEVICE void run(const Op& p) {
+  static DEVICE void run(const Op& p, int y) {
     constexpr int kParts = Shape::kTileRows / kRows;
     const int warp = warpId(), firstColumn = blockIdx.x * kSlabs * kSlabOutputs;
     if (!Op::kEarlyTiles) pdlWait();
-    const int skipped = blockIdx.y % kParts * kRows;
-    const Tile whole = p.tile(blockIdx.y / kParts);
+    const int skipped = y % kParts * kRows;
+    const Tile whole = p.tile(y / kParts);
     const Tile tile{whole.expert, whole.first + skipped, min(whole.rows - skipped, kRows)};
-    if (blockIdx.y / kParts >= p.rowTiles() || tile.rows <= 0) return pdlWait();
+    if (y / kParts >= p.rowTiles() || tile.rows <= 0) return pdlLeave();
 
     const auto firstStep = [&](int round) { return (round * kWarps + warp) * kBatch; };
     Weights weights[kBatch];
@@ -237,5 +237,5 @@ struct FP8Stream {
 
 template <class Shape>
 __global__ void __launch_bounds__(32 * Shape::kWarps) gemm_fp8_stream(const __grid_constant__ Gemm<Shape> p) {
-  FP8Stream<Shape>::run(p);
+  forEachGridRow(p, [&](int y) { FP8Stream<Shape>::run(p, y); });
 }

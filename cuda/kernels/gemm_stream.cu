@@ -9,8 +9,8 @@
 // loaded while the kernel before still runs. A block's warps split K, so that even a small matrix keeps every
 // multiprocessor loading, and add up their sums through shared memory.
 //
-// Shape: that of gemm.cuh; kWarps; kBatch, the steps of 32 channels that a warp loads at once.
-#include "gemm.cuh"
+// Shape: those of gemm.cuh and gemm_stream.cuh; kWarps; kBatch, the steps of 32 channels that a warp loads at once.
+#include "gemm_stream.cuh"
 
 template <class Shape>
 struct GemmStream {
@@ -22,11 +22,11 @@ struct GemmStream {
   static constexpr int kTileOutputs = kGated ? 8 : 16, kRowGroups = kTileRows / 8;  // of eight input rows
   static constexpr int kRoundK = kWarps * kBatch * 32, kRounds = ceilDiv(kK, kRoundK);
 
-  static DEVICE void run(const Op& p) {
+  static DEVICE void run(const Op& p, int y) {
     const int warp = warpId(), g = laneId() / 4, t = laneId() % 4, firstColumn = blockIdx.x * kTileOutputs;
     if (!kEarlyTiles) pdlWait();
-    const Tile tile = p.tile(blockIdx.y);
-    if (blockIdx.y >= p.rowTiles()) return pdlWait();
+    const Tile tile = p.tile(y);
+    if (y >= p.rowTiles()) return pdlLeave();
 
     const bf16* weight = p.weight + u64(tile.expert) * kWeightRows * kK;
     const bf16* upper = weight + u64(Op::weightRow(firstColumn + g, false)) * kK;
@@ -83,5 +83,5 @@ struct GemmStream {
 
 template <class Shape>
 __global__ void __launch_bounds__(32 * Shape::kWarps) gemm_stream(const __grid_constant__ Gemm<Shape> p) {
-  GemmStream<Shape>::run(p);
+  forEachGridRow(p, [&](int y) { GemmStream<Shape>::run(p, y); });
 }

@@ -11,6 +11,7 @@
 // kWarps and kBatch alone.
 //
 // Shape: that of quant_gemm.cuh; kRows; kSlabs; kWarps; kBatch, the steps of four chunks that a warp loads at once.
+#include "idle.cuh"
 #include "quant_gemm.cuh"
 
 template <class Shape>
@@ -94,7 +95,7 @@ __global__ void __launch_bounds__(32 * Shape::kWarps) quant_gemm_stream(const __
   const int skipped = blockIdx.y % kParts * kRows;
   const Tile whole = p.tile(blockIdx.y / kParts);
   const Tile tile{whole.expert, whole.first + skipped, min(whole.rows - skipped, kRows)};
-  if (blockIdx.y / kParts >= p.rowTiles() || tile.rows <= 0) return pdlWait();
+  if (blockIdx.y / kParts >= p.rowTiles() || tile.rows <= 0) return pdlLeave();
 
   const auto firstChannel = [&](int round, int step) { return round * kRoundK + (warp * kBatch + step) * kStepK; };
   const auto load = [&](int round, int step) {
