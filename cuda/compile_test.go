@@ -98,15 +98,19 @@ func newExchange(t *testing.T, a *ops.Arena, c ep.Config, experts, ranks int) *e
 }
 
 // libraryExchange returns the operations of package ep that the engine does not use.
-func libraryExchange(t *testing.T) []ops.Op {
+func libraryExchange(t *testing.T, rows int) []ops.Op {
 	t.Helper()
-	const rows, hidden, topK = 64, 2880, 8
+	const hidden, topK = 2880, 8
 	a := &ops.Arena{Backend: &addresses{}}
 	x := newExchange(t, a, ep.Config{Hidden: hidden, TopK: topK, Precision: ep.FP8PowerOfTwo, Multiprocessors: 20}, 30, 4)
 	tokens := ep.Tokens{
 		Rows: ops.Count{Max: rows}, Hidden: a.New(ops.BF16, rows, hidden), IDs: a.New(ops.I32, rows, topK), Weights: a.New(ops.F32, rows, topK),
 	}
-	rounds, err := x.Throughput(tokens)
+	begin := x.Throughput
+	if rows == 1 {
+		begin = x.Begin
+	}
+	rounds, err := begin(tokens)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -114,6 +118,22 @@ func libraryExchange(t *testing.T) []ops.Op {
 	g := h.NewGroups(a, 128)
 	return slices.Concat([]ops.Op{x.Layout(tokens, x.NewCounts(a))}, h.SendDispatch(), h.ReceiveDispatch(), h.Sort(g), h.Pack(g),
 		h.SendGrouped(g, tokens.Hidden), h.ReceiveCombine(ep.Sum{Out: tokens.Hidden, Addend: tokens.Hidden}))
+}
+
+// compactExchange returns filled rounds between two domains.
+func compactExchange(t *testing.T) []ops.Op {
+	t.Helper()
+	const rows, hidden, topK = 8192, 7168, 8
+	a := &ops.Arena{Backend: &addresses{}}
+	x := newExchange(t, a, ep.Config{Hidden: hidden, TopK: topK, Precision: ep.FP8, Compact: true}, 256, 4)
+	tokens := ep.Tokens{
+		Rows: ops.Count{Max: rows}, Hidden: a.New(ops.BF16, rows, hidden), IDs: a.New(ops.I32, rows, topK), Weights: a.New(ops.F32, rows, topK),
+	}
+	list, err := x.Apply(tokens, func(ep.Received) []ops.Op { return nil }, ep.Sum{Out: a.New(ops.F32, rows, hidden)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return list
 }
 
 // rowOperations returns those that only drafters have.
@@ -199,7 +219,7 @@ const largeModel = "../scripts/shapes/qwen3-30b-a3b"
 
 func plan(t *testing.T, target target, list []ops.Op) []launch {
 	t.Helper()
-	launches, err := (&planner{target: target}).plan(list)
+	launches, err := target.planAll(list)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -209,7 +229,7 @@ func plan(t *testing.T, target target, list []ops.Op) []launch {
 // everyKernel returns operations that need each kernel file, on one architecture or the other.
 func everyKernel(t *testing.T) []ops.Op {
 	t.Helper()
-	list := append(libraryExchange(t), collectiveOperations()...)
+	list := slices.Concat(libraryExchange(t, 64), libraryExchange(t, 1), compactExchange(t), collectiveOperations())
 	list = slices.Concat(list, borrowOperations(), draftOperations(), rowOperations(), sparseOperations(t))
 	list = append(list, step(t, largeModel, 1, 1, false)...)
 	list = append(list, step(t, largeModel, 1, 32, false)...)

@@ -40,6 +40,7 @@ func inboxesOf(inboxes []ops.Inbox) (all []ops.Tensor) {
 type dispatchSendArgs struct {
 	in                                               inboxArgs
 	live, places, sent, firsts, factors, load, tally uint64
+	first, positions                                 uint64
 	skip, most, rank                                 int32
 }
 
@@ -47,15 +48,20 @@ type dispatchSendArgs struct {
 func (p *planner) dispatchSend(op ops.DispatchSend, list []ops.Op) []ops.Op {
 	in, hidden := op.In, op.In.Rows.Dim(1)
 	l := p.segmentLaunch(kernel{}, op.Rows.Max, hidden/8, op.Multiprocessors)
+	const fewSegments = 8
+	if op.Rows.Max*ceilDiv(hidden/8, segmentUnits) <= fewSegments { // one block can signal without counting others
+		l.blocks, l.threads = 1, 32*fewSegments
+	}
 	closing, rest := closingBarrier(op, l.threads, list)
 	barrierShape, barrierArgs := p.barrierArgs(closing)
 	l.kernel = newKernel("exchange_dispatch_send", barrierShape, constants{
 		"kTargets": len(op.To), "kHidden": hidden, "kTopK": in.IDs.Dim(1), "kIds": op.Places.Dim(0), "kCopies": op.Places.Dim(1),
-		"kToFP8": op.To[0].Scales.Present(), "kPowerOfTwo": op.PowerOfTwo, "kPortable": !p.dispatchFP8,
+		"kToFP8": op.To[0].Scales.Present(), "kPowerOfTwo": op.PowerOfTwo, "kPortable": !p.dispatchFP8, "kCompact": op.Positions.Present(),
 	})
 	args := dispatchSendArgs{
 		inboxOf(in),
 		op.Rows.Live.Addr, op.Places.Addr, op.Sent.Addr, op.Firsts.Addr, op.Factors.Addr, op.Load.Addr, op.Tally.Addr,
+		op.First.Addr, op.Positions.Addr,
 		int32(op.Skip), int32(op.Rows.Max), int32(op.Rank),
 	}
 	l.args, l.exclusive = []any{args, inboxesOf(op.To), p.health, barrierArgs, p.scratch("finished blocks", 4)}, closing.await != nil

@@ -7,7 +7,7 @@ import (
 )
 
 // barrier is a signal, a wait, one and then the other, or neither. With few tokens its launch would cost more than its work, so
-// it joins a neighbour: a signal the end of the dispatch send, and a wait the start of a kernel of one block.
+// it joins a neighbour: a signal the end of the dispatch send, and a wait the start of a kernel of one block, or a few.
 type barrier struct {
 	signal *ops.Signal
 	await  *ops.Await
@@ -101,6 +101,11 @@ func (p *planner) afterBarrier(b barrier, list []ops.Op) []ops.Op {
 		p.experts(b, nil, experts)
 		return list[1:]
 	}
+	if s, rest, ok := sortPackAt(b.await, list); ok {
+		p.barrier(barrier{signal: b.signal})
+		p.sortPack(b.await, s, rest)
+		return rest
+	}
 	c, ok := first[ops.Combine](list)
 	if !ok || b.await == nil || c.Rows.Live.Addr != b.await.Counts.Addr || c.Rows.Max < 1 || c.Rows.Max > fewRows || b.threads() > rowThreads(c.Out.Dim(1)) {
 		p.barrier(b)
@@ -115,14 +120,15 @@ func (p *planner) afterBarrier(b barrier, list []ops.Op) []ops.Op {
 }
 
 // closingBarrier returns the part of the barrier after a dispatch send that its blocks of so many threads can run, and the rest of the
-// list. It leaves a wait to the experts, whose launch then overlaps the send.
+// list. It leaves a wait to the experts or to a sortPack, whose launch then overlaps the send.
 func closingBarrier(op ops.DispatchSend, threads int, list []ops.Op) (barrier, []ops.Op) {
 	const fewRows = 32
 	b, rest := barrierAt(list)
 	if b.signal == nil || op.Rows.Max > fewRows || b.threads() > threads {
 		return barrier{}, list
 	}
-	if _, experts := first[ops.Experts](rest); experts {
+	_, experts := first[ops.Experts](rest)
+	if _, _, packs := sortPackAt(b.await, rest); experts || packs {
 		return barrier{signal: b.signal}, list[1:]
 	}
 	return b, rest

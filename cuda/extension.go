@@ -16,12 +16,13 @@ type extension struct {
 	ops.Op
 	queue func(*Backend, launch) error
 	args  []any
+	once  bool
 }
 
 // Call returns an operation whose work is what queue puts on the back end's Stream. Record calls it once, while it
 // captures that stream.
 func Call(queue func() error) ops.Op {
-	return extension{queue: func(*Backend, launch) error { return queue() }}
+	return extension{queue: func(*Backend, launch) error { return queue() }, once: true}
 }
 
 // Launch returns the operation that runs one of the module's kernels. An argument is a tensor, a value laid out as its
@@ -48,7 +49,7 @@ func (p *planner) extend(op extension) {
 			args[i] = p.constant(table)
 		}
 	}
-	p.launches = append(p.launches, launch{foreign: op.queue, args: append(args, p.health), exclusive: true})
+	p.launches = append(p.launches, launch{foreign: op.queue, needsGraph: op.once, args: append(args, p.health), exclusive: true})
 }
 
 // constant returns the address of a table, which all of a back end's programs share.

@@ -22,6 +22,8 @@ type launch struct {
 	exclusive bool
 	// foreign queues an extension: a transport's work, which has no kernel of ours.
 	foreign func(*Backend, launch) error
+	// needsGraph says that foreign may be called only once.
+	needsGraph bool
 }
 
 // planner turns operations into launches. It calls no driver but to allocate scratch memory, and without a back
@@ -139,6 +141,10 @@ func (p *planner) planNext(list []ops.Op) (int, error) {
 		p.keep(op)
 	case ops.DispatchSend:
 		return len(list) - len(p.dispatchSend(op, list[1:])), nil
+	case ops.FillRound:
+		p.fillRound(op)
+	case ops.AgreeRounds:
+		p.agreeRounds(op)
 	case ops.Forward:
 		p.forward(op)
 	case ops.CombineSend:

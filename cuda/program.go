@@ -3,6 +3,7 @@ package cuda
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"unsafe"
 
 	"github.com/shunt/shunt/cuda/internal/driver"
@@ -11,11 +12,21 @@ import (
 
 // Compile implements ops.Compiler.
 func (b *Backend) Compile(list ...ops.Op) error {
-	launches, err := (&planner{target: b.target}).plan(list)
+	launches, err := b.target.planAll(list)
 	if err != nil {
 		return err
 	}
 	return b.card.compile(launches)
+}
+
+// planAll returns the launches of every part of a program, and allocates nothing.
+func (t target) planAll(list []ops.Op) (all []launch, err error) {
+	_, err = ops.Steer(list, func(straight []ops.Op) (ops.Program, error) {
+		launches, err := (&planner{target: t}).plan(straight)
+		all = append(all, launches...)
+		return nil, err
+	}, nil)
+	return all, err
 }
 
 // planner returns one that allocates its scratch on this back end.
@@ -26,18 +37,41 @@ func (b *Backend) planner() *planner {
 	}
 }
 
-// Record implements ops.Backend.
+// Record implements ops.Backend. A program is one graph, unless the host steers it. It then has thousands of parts, and the short
+// ones are launched one by one, since the smallest graph takes 110 KiB.
 func (b *Backend) Record(list ...ops.Op) (ops.Program, error) {
-	launches, err := b.planner().plan(list)
-	if err != nil {
-		return nil, err
-	}
-	return b.capture(launches)
+	const leastInGraph = 16
+	steered := slices.ContainsFunc(list, func(op ops.Op) bool { _, is := op.(*ops.Decision); return is })
+	return ops.Steer(list, func(straight []ops.Op) (ops.Program, error) {
+		launches, err := b.planner().plan(straight)
+		if err != nil {
+			return nil, err
+		}
+		if !steered || len(launches) >= leastInGraph || slices.ContainsFunc(launches, func(l launch) bool { return l.needsGraph }) {
+			return b.capture(launches)
+		}
+		queue, err := b.prepare(launches)
+		return program{b, queue}, err
+	}, b.Read)
 }
 
 // capture makes a graph of some launches.
 func (b *Backend) capture(launches []launch) (ops.Program, error) {
-	err := b.card.compile(launches)
+	queue, err := b.prepare(launches)
+	if err != nil {
+		return nil, err
+	}
+	graph, err := b.stream.Capture(queue)
+	if err != nil {
+		return nil, b.explain(err)
+	}
+	b.cleanups = append(b.cleanups, graph.Destroy)
+	return program{b, graph.Launch}, nil
+}
+
+// prepare loads the kernels of some launches, and returns the function that puts them on the stream.
+func (b *Backend) prepare(launches []launch) (queue func() error, err error) {
+	err = b.card.compile(launches)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +84,7 @@ func (b *Backend) capture(launches []launch) (ops.Program, error) {
 			return nil, b.explain(err)
 		}
 	}
-	graph, err := b.stream.Capture(func() error {
+	return func() error {
 		for i, l := range launches {
 			if l.foreign != nil {
 				if err := l.foreign(b, l); err != nil {
@@ -64,12 +98,7 @@ func (b *Backend) capture(launches []launch) (ops.Program, error) {
 			}
 		}
 		return nil
-	})
-	if err != nil {
-		return nil, b.explain(err)
-	}
-	b.cleanups = append(b.cleanups, graph.Destroy)
-	return program{b, graph}, nil
+	}, nil
 }
 
 func (b *Backend) queue(k *driver.Kernel, l launch, pdl bool) error {
@@ -113,12 +142,12 @@ func (b *Backend) encode(arg any) ([]byte, error) {
 
 type program struct {
 	backend *Backend
-	graph   driver.Graph
+	queue   func() error
 }
 
 func (p program) Run() error {
 	if err := p.backend.health.passOnAbort(p.backend); err != nil {
 		return err
 	}
-	return p.backend.explain(p.graph.Launch())
+	return p.backend.explain(p.queue())
 }

@@ -11,8 +11,8 @@ import (
 func rowThreads(width int) int { return min(32*ceilDiv(width, 8*32), 1024) }
 
 type combineArgs struct {
-	in, ids, weights, addend uint64
-	scale                    float32
+	in, ids, weights, addend, first uint64
+	scale                           float32
 }
 
 type normArgs struct {
@@ -28,7 +28,7 @@ func normFollows(c ops.Combine, n ops.Norm) bool {
 
 // normReads is normFollows for rows whose counts may differ.
 func normReads(c ops.Combine, n ops.Norm) bool {
-	return n.In.Addr == c.Out.Addr && !n.Pick.Present() && n.Rows.Max == c.Rows.Max && c.Multiprocessors == 0
+	return n.In.Addr == c.Out.Addr && !n.Pick.Present() && n.Rows.Max == c.Rows.Max && c.Multiprocessors == 0 && !c.First.Present()
 }
 
 // residual plans a combine, a norm, or both. The norm also casts its rows, if one of the operations that follow needs that.
@@ -41,12 +41,12 @@ func (p *planner) residual(before barrier, c *ops.Combine, n *ops.Norm, rest []o
 	shape := constants{
 		"kTopK": 0, "kStore": c != nil && c.Out.DType == ops.BF16, "kAddend": c != nil && c.Addend.Present(),
 		"kEager": c != nil && c.Rows.Max <= 32, "kNorm": n != nil, "kPick": n != nil && n.Pick.Present(),
-		"kCast": false, "kPortable": false,
+		"kFilled": c != nil && c.First.Present(), "kCast": false, "kPortable": false,
 	}
 	most := math.MaxInt // blocks
 	if c != nil {
 		rows, stream, shape["kTopK"], most = c.Rows, c.Out, c.IDs.Dim(1), cmp.Or(c.Multiprocessors, most)
-		combine = combineArgs{c.In.Addr, c.IDs.Addr, c.Weights.Addr, c.Addend.Addr, c.Scale}
+		combine = combineArgs{c.In.Addr, c.IDs.Addr, c.Weights.Addr, c.Addend.Addr, c.First.Addr, c.Scale}
 	}
 	if n != nil {
 		rows, stream = n.Rows, n.In

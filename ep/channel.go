@@ -36,6 +36,9 @@ type channel struct {
 
 	firsts, factors ops.Tensor // as in ops.DispatchSend; only with sums
 	unsummed        ops.Tensor // the outputs of this rank's experts, if it adds them up itself
+
+	compact *compaction // nil unless each domain's rows are numbered anew
+	inUse   *bool       // nil unless the inbox and the relay are shared with other buffers: the experts are serving a round
 }
 
 // leg is a rank's signal at the end of one leg, and its batch.
@@ -78,13 +81,17 @@ func (x *Exchange) addChannel(a *ops.Arena, s *staging, index int, buffers []buf
 	if index >= firstRoundBuffer {
 		b.sums, b.budget = c.sums(), c.Multiprocessors
 	}
-	if b.sums {
+	if b.forwards && c.Compact {
+		b.compact = newCompaction(a, c, t.served(link.Rank))
+	} else if b.sums {
 		b.firsts, b.factors = a.New(ops.I32, capacity, c.TopK), a.New(ops.F32, capacity, c.TopK)
 	}
 	if index > firstRoundBuffer {
-		b.unsummed = x.channels[firstRoundBuffer].unsummed
+		b.unsummed, b.inUse = x.channels[firstRoundBuffer].unsummed, x.channels[firstRoundBuffer].inUse
 	} else if index == firstRoundBuffer && c.SumsOnRanks() {
 		b.unsummed = a.New(ops.BF16, len(t), capacity, c.TopK, c.Hidden)
+	} else if b.forwards && c.roundBuffers() > 1 {
+		b.inUse = new(bool)
 	}
 	b.layOutward()
 	if b.forwards {
@@ -109,8 +116,8 @@ func (b *channelBuilder) layOutward() {
 	b.outward.batch.RowParts = MostSegments
 	b.outward.batch.RowBytes = c.Precision.RowBytes(c.Hidden) + c.TopK*(ops.I32.Size()+ops.F32.Size())
 	b.outwardPlaces = uploadPlaces(b.arena, b.t.outwardPlaces(c.Placement))
-	var staged ops.Inbox // all messages are sent from one copy of the tokens, and differ only in their ids
-	for _, target := range b.t.targets(rank) {
+	var staged ops.Inbox // unless they are compact, all messages are sent from one copy of the tokens, and differ only in their ids
+	for i, target := range b.t.targets(rank) {
 		to := b.buffers[target]
 		inbox, flag := to.inbox.At(rank), entry(to.dispatched, rank)
 		if b.forwards {
@@ -119,19 +126,27 @@ func (b *channelBuilder) layOutward() {
 		} else if b.mapped(target) {
 			inbox = b.leaving(inbox, b.own.inbox.At(rank))
 		}
-		if message := b.address(&b.outward, target, flag, b.sent); message != nil {
-			if staged.IDs.Present() {
+		count, pick := b.sent, ChosenRows
+		if b.compact != nil {
+			count, pick = entry(b.compact.counts, i), EveryRow
+		}
+		if message := b.address(&b.outward, target, flag, count); message != nil {
+			if staged.IDs.Present() && b.compact == nil {
 				staged.IDs = b.staging.like(inbox.IDs)
 			} else {
 				staged = inbox.Map(b.staging.like)
 			}
-			message.add(staged.Rows, inbox.Rows, ChosenRows, staged.IDs)
-			message.add(staged.Scales, inbox.Scales, ChosenRows, staged.IDs)
+			message.add(staged.Rows, inbox.Rows, pick, staged.IDs)
+			message.add(staged.Scales, inbox.Scales, pick, staged.IDs)
 			message.add(staged.IDs, inbox.IDs, EveryRow, ops.Tensor{})
 			message.add(staged.Weights, inbox.Weights, EveryRow, ops.Tensor{})
 			inbox = staged
 		}
 		b.targets = append(b.targets, inbox)
+	}
+	if b.compact != nil {
+		b.combined = b.arrive(b.own.combined, append(b.combined.peers, rank))
+		b.outward.signal.Counts, b.outward.signal.Flags = b.compact.signalled, append(b.outward.signal.Flags, last(b.combined.flags))
 	}
 }
 
@@ -207,16 +222,22 @@ func (b *channelBuilder) newReturn(counts ops.Tensor, slots int) leg {
 // home addresses an origin's outputs.
 func (b *channelBuilder) home(l *leg, origin int, count, choices ops.Tensor) ops.Tensor {
 	to := b.buffers[origin]
-	message := b.address(l, origin, entry(to.combined, b.t.targetIndex(b.link.Rank)), count)
-	if message == nil {
-		return to.outputs
+	index, outputs := b.t.targetIndex(b.link.Rank), to.outputs
+	if b.compact != nil {
+		outputs = outputs.At(index)
 	}
-	shape, pick := to.outputs, EveryChoice
-	if b.sums {
+	message := b.address(l, origin, entry(to.combined, index), count)
+	if message == nil {
+		return outputs
+	}
+	shape, pick := outputs, EveryChoice
+	if b.sums && b.compact != nil {
+		pick = EveryRow
+	} else if b.sums {
 		shape, pick = shape.View(0, ops.BF16, b.capacity, 1, shape.Dim(2)), FirstChoice
 	}
 	staged := b.staging.like(shape)
-	message.add(staged, to.outputs, pick, choices)
+	message.add(staged, outputs, pick, choices)
 	return staged
 }
 
@@ -250,3 +271,5 @@ func (m *Message) add(staged, part ops.Tensor, pick Pick, choices ops.Tensor) {
 }
 
 func entry(t ops.Tensor, i int) ops.Tensor { return t.Slice(i, i+1) }
+
+func last(t ops.Tensor) ops.Tensor { return entry(t, t.Dim(0)-1) }

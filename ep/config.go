@@ -23,6 +23,10 @@ type Config struct {
 	// RoundBuffers is how many rounds of throughput mode can be in flight, up to MaxRoundBuffers; 0 stands for 1. With 3, Pipeline
 	// keeps a wire busy both ways while the experts work.
 	RoundBuffers int
+	// Compact is for a group of many domains, each of which gets few of a rank's tokens. Throughput mode then numbers each domain's
+	// rows anew, and RoundRows bounds those. A round of Pipeline, Apply or Stages takes tokens until one domain's rows are full, so
+	// the routing decides how many rounds there are, and Program.Run waits to hear that. With one domain it changes nothing.
+	Compact bool
 
 	// Domains holds the size of each NVLink domain, whose ranks are consecutive. Empty stands for one domain.
 	Domains []int
@@ -96,6 +100,8 @@ func (c Config) Check() error {
 		return fmt.Errorf("the modes hold %d and %d rows, and one must hold from 1 to %d", c.LowLatencyRows, c.RoundRows, maxChoices/ranks/c.TopK)
 	case c.RoundBuffers < 0 || c.RoundBuffers > MaxRoundBuffers:
 		return fmt.Errorf("throughput mode has %d buffers, and may have up to %d", c.RoundBuffers, MaxRoundBuffers)
+	case c.Compact && c.RoundRows > maxCompactRows:
+		return fmt.Errorf("a round has %d rows, and a compact one may have up to %d", c.RoundRows, maxCompactRows)
 	case len(c.Domains) > 0 && (inDomains != ranks || slices.Min(c.Domains) < 1):
 		return fmt.Errorf("domains of %v ranks do not make up the group's %d", c.Domains, ranks)
 	case c.Multiprocessors < 0:

@@ -68,14 +68,14 @@ func TestRandomGroups(t *testing.T) {
 func TestBackToBack(t *testing.T) {
 	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) {
 		exchanges := conformance.Exchanges(onHost(t, open, 300, 37_500))
-		for _, fetch := range []bool{false, true} {
+		for _, variant := range []ep.Config{{}, {Fetch: true}, {Compact: true}} {
 			config := conformance.StressConfig(5, 3)
-			config.Fetch = fetch
+			config.Fetch, config.Compact = variant.Fetch, variant.Compact
 			backends, links := connect(t, open, config)
 			if err := conformance.Together(backends, links, func(b ops.Backend, link ep.Link, ready conformance.Barrier) error {
 				return conformance.Stress(b, link, ready, exchanges)
 			}); err != nil {
-				t.Error(err)
+				t.Errorf("%+v: %v", config, err)
 			}
 		}
 	})
@@ -118,6 +118,7 @@ func TestConformanceFindsFaults(t *testing.T) {
 		"in the groups": {"top 32/throughput", changing(func(op *ops.Pack) { op.Counts = op.Counts.Slice(0, 1) })},
 		"sum of token":  {"hidden 2880/low latency", changing(func(op *ops.Combine) { op.Scale *= 1.0001 })},
 		"channel":       {"top 32/throughput", changing(func(op *ops.CombineSend) { op.Sum = false })},
+		"should be":     {"compact/throughput", changing(func(op *ops.FillRound) { op.After = ops.Tensor{} })},
 		"the layout":    {"replicas/throughput", changing(func(op *ops.Layout) { op.Rank++ })},
 	} {
 		c := cases[slices.IndexFunc(cases, func(c conformance.Case) bool { return c.Name == fault.in })]
@@ -140,24 +141,33 @@ type group struct {
 
 const hidden, experts = 8, 8
 
+type mode string
+
+const lowLatency, throughput, compact mode = "low latency", "throughput", "compact"
+
 // newGroup routes each rank's token by its logits, if there are any, and otherwise to experts 0 and 7.
-func newGroup(t *testing.T, open backendtest.Open, lowLatency bool, timeout time.Duration, logits []float32) *group {
+func newGroup(t *testing.T, open backendtest.Open, m mode, timeout time.Duration, logits []float32) *group {
 	c := ep.Config{Placement: must(ep.Spread(experts, 4)), Hidden: hidden, TopK: 2, Domains: []int{2, 2}, RoundRows: 1, Timeout: timeout}
-	if lowLatency {
+	room := 1
+	switch m {
+	case lowLatency:
 		c.LowLatencyRows = 1
+	case compact:
+		c.Compact, room = true, 3 // so that the ranks must agree on their rounds
 	}
 	backends, links := connect(t, open, c)
 	g := &group{backends: backends}
 	for rank, b := range backends {
 		a := &ops.Arena{Backend: b}
-		x, out := ep.NewExchange(a, links[rank]), a.New(ops.F32, 1, hidden)
+		x, out := ep.NewExchange(a, links[rank]), a.New(ops.F32, room, hidden)
 		tokens := ep.Tokens{
-			Rows: ops.Count{Live: must(ops.Upload(b, ops.I32, []int32{1}, 1)), Max: 1}, Hidden: a.New(ops.BF16, 1, hidden),
-			IDs: must(ops.Upload(b, ops.I32, []int32{0, 7}, 1, 2)), Weights: must(ops.Upload(b, ops.F32, []float32{1, 1}, 1, 2)),
+			Rows: ops.Count{Live: must(ops.Upload(b, ops.I32, []int32{1}, 1)), Max: room}, Hidden: a.New(ops.BF16, room, hidden),
+			IDs:     must(ops.Upload(b, ops.I32, slices.Repeat([]int32{0, 7}, room), room, 2)),
+			Weights: must(ops.Upload(b, ops.F32, slices.Repeat([]float32{1, 1}, room), room, 2)),
 		}
 		var list []ops.Op
 		if logits != nil {
-			list = append(list, ops.Route{Rows: tokens.Rows, Logits: must(ops.Upload(b, ops.F32, logits, 1, experts)), IDs: tokens.IDs, Weights: tokens.Weights})
+			list = append(list, ops.Route{Rows: tokens.Rows, Logits: must(ops.Upload(b, ops.F32, slices.Repeat(logits, room), room, experts)), IDs: tokens.IDs, Weights: tokens.Weights})
 		}
 		list = append(list, must(x.Apply(tokens, func(r ep.Received) (fills []ops.Op) {
 			for _, to := range slices.Concat(r.Out, r.Lone) {
@@ -192,10 +202,11 @@ func (g *group) sum(rank int) float32 {
 	return values[0]
 }
 
-func inBothModes(t *testing.T, test func(t *testing.T, open backendtest.Open, lowLatency bool)) {
+func inEachMode(t *testing.T, test func(t *testing.T, open backendtest.Open, m mode)) {
 	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) {
-		t.Run("low latency", func(t *testing.T) { test(t, open, true) })
-		t.Run("throughput", func(t *testing.T) { test(t, open, false) })
+		for _, m := range []mode{lowLatency, throughput, compact} {
+			t.Run(string(m), func(t *testing.T) { test(t, open, m) })
+		}
 	})
 }
 
@@ -210,9 +221,9 @@ func wantFailure(t *testing.T, err error, peer int, cause error) {
 }
 
 func TestBadIDFailsTheGroupAtOnce(t *testing.T) {
-	inBothModes(t, func(t *testing.T, open backendtest.Open, lowLatency bool) {
+	inEachMode(t, func(t *testing.T, open backendtest.Open, m mode) {
 		for _, ids := range [][]int32{{0, experts}, {-2, 3}, {math.MaxInt32, math.MinInt32}, {5, 5}} {
-			g := newGroup(t, open, lowLatency, forever, nil)
+			g := newGroup(t, open, m, forever, nil)
 			must(0, g.backends[2].Write(g.tokens[2].IDs, ops.Bytes(ids)))
 			for rank, err := range g.run(0, 1, 2, 3) {
 				if rank == 2 {
@@ -228,9 +239,25 @@ func TestBadIDFailsTheGroupAtOnce(t *testing.T) {
 	})
 }
 
+// Only one rank needs a third round, and fails in it.
+func TestBadIDInALaterRound(t *testing.T) {
+	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) {
+		g := newGroup(t, open, compact, forever, nil)
+		must(0, g.backends[2].Write(g.tokens[2].Rows.Live, ops.Bytes([]int32{3})))
+		must(0, g.backends[2].Write(g.tokens[2].IDs.At(2), ops.Bytes([]int32{0, experts})))
+		for rank, err := range g.run(0, 1, 2, 3) {
+			if rank == 2 {
+				wantFailure(t, err, 2, ops.ErrBadExpert)
+			} else {
+				wantFailure(t, err, -1, ops.ErrPeerFailed)
+			}
+		}
+	})
+}
+
 func TestAbsentRankTimesOut(t *testing.T) {
-	inBothModes(t, func(t *testing.T, open backendtest.Open, lowLatency bool) {
-		g := newGroup(t, open, lowLatency, 400*time.Millisecond, nil)
+	inEachMode(t, func(t *testing.T, open backendtest.Open, m mode) {
+		g := newGroup(t, open, m, 400*time.Millisecond, nil)
 		errs, named := g.run(0, 1, 2)[:3], false
 		for rank, err := range errs {
 			e, ok := errors.AsType[*ops.ExchangeError](err)
@@ -246,8 +273,8 @@ func TestAbsentRankTimesOut(t *testing.T) {
 }
 
 func TestTransportErrorEndsEveryWait(t *testing.T) {
-	inBothModes(t, func(t *testing.T, open backendtest.Open, lowLatency bool) {
-		g, linkDown := newGroup(t, open, lowLatency, forever, nil), errors.New("link down")
+	inEachMode(t, func(t *testing.T, open backendtest.Open, m mode) {
+		g, linkDown := newGroup(t, open, m, forever, nil), errors.New("link down")
 		time.AfterFunc(20*time.Millisecond, func() { g.backends[1].Abort(linkDown) })
 		errs := g.run(0, 1, 2)
 		wantFailure(t, errs[1], -1, linkDown)
@@ -257,8 +284,8 @@ func TestTransportErrorEndsEveryWait(t *testing.T) {
 }
 
 func TestRouterRowOfNaN(t *testing.T) {
-	inBothModes(t, func(t *testing.T, open backendtest.Open, lowLatency bool) {
-		g := newGroup(t, open, lowLatency, forever, slices.Repeat([]float32{float32(math.NaN())}, experts))
+	inEachMode(t, func(t *testing.T, open backendtest.Open, m mode) {
+		g := newGroup(t, open, m, forever, slices.Repeat([]float32{float32(math.NaN())}, experts))
 		must(0, errors.Join(g.run(0, 1, 2, 3)...))
 		if load := must(ops.Download[uint64](g.backends[3], g.exchanges[3].Load)); !slices.Equal(load, []uint64{1, 1, 0, 0, 0, 0, 0, 0}) {
 			t.Errorf("the experts were chosen %v times", load)
@@ -268,7 +295,7 @@ func TestRouterRowOfNaN(t *testing.T) {
 
 func TestWaitedTimeNamesTheLateRank(t *testing.T) {
 	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) {
-		g, late := newGroup(t, open, true, forever, nil), make(chan []error)
+		g, late := newGroup(t, open, lowLatency, forever, nil), make(chan []error)
 		time.AfterFunc(200*time.Millisecond, func() { late <- g.run(2) })
 		must(0, errors.Join(append(g.run(0, 1, 3), <-late...)...))
 		waited := must(ops.Download[time.Duration](g.backends[0], g.exchanges[0].Waited))

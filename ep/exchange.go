@@ -115,7 +115,7 @@ func (x *Exchange) LowLatency(buffer int, t Tokens) (*Handle, error) {
 //
 // The rounds take the buffers in turn, and a round must be combined before the next in its buffer is dispatched. The experts serve
 // one round at a time, of whichever exchange: no ReceiveDispatch of this mode may lie between another's and its SendCombine.
-// Pipeline keeps to both rules.
+// Pipeline keeps to both rules, and a program that breaks the second fails with ErrInboxInUse.
 func (x *Exchange) Throughput(t Tokens) ([]*Handle, error) { return x.throughput(t, 0, 1) }
 
 // throughput takes every so many buffers, from one on.
@@ -127,6 +127,8 @@ func (x *Exchange) throughput(t Tokens, first, stride int) (rounds []*Handle, er
 		return nil, errors.New("throughput mode has no room, since Config.RoundRows is 0")
 	} else if c.roundBuffers() < stride {
 		return nil, fmt.Errorf("%d exchanges in flight need as many buffers, and Config.RoundBuffers is %d", stride, c.RoundBuffers)
+	} else if c.compacts() && t.Rows.Max/c.RoundRows >= maxCompactRounds {
+		return nil, fmt.Errorf("%d tokens may take over %d rounds of %d rows, which is too many for Config.Compact", t.Rows.Max, maxCompactRounds, c.RoundRows)
 	}
 	for done := 0; done < t.Rows.Max; done += c.RoundRows {
 		buffer := firstRoundBuffer + first + len(rounds)%(c.roundBuffers()/stride)*stride

@@ -1,6 +1,7 @@
 package ep
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/shunt/shunt/ops"
@@ -12,7 +13,8 @@ type Handle struct {
 	x *Exchange
 	*channel
 	tokens      Tokens
-	first, rows int         // its share of the tokens
+	first, rows int         // its share of the tokens; with a filling, only the most rows of a message
+	filling     *filling    // nil unless the routing decides its share
 	borrowing   *ops.Borrow // nil unless its dispatch picks experts to borrow
 }
 
@@ -40,12 +42,17 @@ func (h *Handle) SendDispatch() []ops.Op {
 
 func (h *Handle) sendBy(places ops.Tensor) []ops.Op {
 	t := h.tokens
-	return h.finish(h.outward, ops.DispatchSend{
+	send := ops.DispatchSend{
 		Rows: ops.Count{Live: t.Rows.Live, Max: h.rows}, Skip: h.first, Rank: h.x.link.Rank,
 		In:     t.inbox().Map(h.share),
 		Places: places, To: h.targets, PowerOfTwo: h.x.link.Config.Precision == FP8PowerOfTwo,
 		Sent: h.sent, Firsts: h.firsts, Factors: h.factors, Load: h.x.Load, Tally: h.outwardTally, Multiprocessors: h.budget,
-	})
+	}
+	if h.compact == nil {
+		return h.finish(h.outward, send)
+	}
+	fill := h.fill(&send)
+	return h.finish(h.outward, fill, send)
 }
 
 // ReceiveDispatch forwards what passes through this rank, and awaits every rank's tokens.
@@ -61,14 +68,42 @@ func (h *Handle) ReceiveDispatch() []ops.Op {
 	if c.Fetch {
 		forward.In.Rows, forward.In.Scales = ops.Tensor{}, ops.Tensor{}
 	}
-	return slices.Concat(h.receive(h.awaitAsGateway(h.transited, h.outward), h.outward), h.finish(h.onward, forward),
-		[]ops.Op{h.await(h.dispatched, h.onward)})
+	list, onward := append(h.useInbox(true), h.receive(h.awaitAsGateway(h.transited, h.outward), h.outward)...), h.onward
+	if h.agrees() { // a gateway tells its domain the most rounds of its origins, so each rank learns the most of all
+		list = append(list, ops.AgreeRounds{Counts: h.transited.counts, Passed: h.compact.passed})
+		onward.signal.Counts = h.compact.passed
+	}
+	list = append(append(list, h.finish(onward, forward)...), h.await(h.dispatched, onward))
+	if h.agrees() {
+		list = append(list, ops.AgreeRounds{Counts: h.dispatched.counts, Most: h.compact.rounds}, h.filling.agreed)
+	}
+	return list
+}
+
+// ErrInboxInUse is the error of Program.Run for rounds that the experts would have to serve at once.
+var ErrInboxInUse = errors.New("a ReceiveDispatch of throughput mode lies between another's and its SendCombine, and would overwrite its tokens")
+
+// useInbox returns the guard for the beginning or the end of a round's use of the inbox that all rounds share.
+func (h *Handle) useInbox(begins bool) []ops.Op {
+	inUse := h.inUse
+	if inUse == nil {
+		return nil
+	}
+	return []ops.Op{ops.Guard{Check: func() error {
+		if begins && *inUse {
+			return ErrInboxInUse
+		}
+		*inUse = begins
+		return nil
+	}}}
 }
 
 // Received is the work of a rank's experts, in the form that ops.Experts takes.
 type Received struct {
 	Counts  ops.Tensor // I32 [origins]: the tokens of each rank, but for a host
 	MaxRows int        // no count is larger
+	// Tokens is how many of an origin's tokens so many rows are typically picked from. Only with Config.Compact is that more than MaxRows.
+	Tokens int
 	// Inbox has a first axis for the origins. Its IDs are this rank's slots, and a row is valid if one of them is.
 	ops.Inbox
 	// Out is, for each origin, BF16 [capacity, topK, hidden]: where the experts' unweighted outputs go. Unless this
@@ -85,7 +120,10 @@ type Received struct {
 
 // Received returns where the dispatch's tokens are, from ReceiveDispatch until SendCombine.
 func (h *Handle) Received() Received {
-	r := Received{Counts: h.dispatched.counts, MaxRows: h.rows, Inbox: h.own.inbox, Out: slices.Clone(h.returns)}
+	r := Received{Counts: h.dispatched.counts, MaxRows: h.rows, Tokens: h.rows, Inbox: h.own.inbox, Out: slices.Clone(h.returns)}
+	if h.filling != nil {
+		r.Tokens = h.filling.typical
+	}
 	if h.x.link.Config.Fetch {
 		r.Rows, r.Scales = ops.Tensor{}, ops.Tensor{}
 	}
@@ -129,7 +167,7 @@ func (h *Handle) sendBack(writes ...ops.Op) []ops.Op {
 		Counts: h.homeward.signal.Counts, MaxRows: h.rows, In: h.own.relay, Choices: h.own.transit.IDs, Weights: h.own.transit.Weights,
 		Sum: h.sums, Out: h.homes, Multiprocessors: h.budget,
 	}
-	return append(list, h.finish(h.homeward, h.awaitAsGateway(h.relayed, h.back), relay)...)
+	return slices.Concat(list, h.finish(h.homeward, h.awaitAsGateway(h.relayed, h.back), relay), h.useInbox(false))
 }
 
 // Sum says where a combine's result goes: Scale times the weighted sum of each token's outputs, taken in float32.
@@ -142,19 +180,21 @@ type Sum struct {
 
 // ReceiveCombine awaits the outputs of this rank's tokens, and adds them up.
 func (h *Handle) ReceiveCombine(s Sum) []ops.Op {
-	last := h.back
+	final := h.back
 	if h.forwards {
-		last = h.homeward
+		final = h.homeward
 	}
 	sum := ops.Combine{
 		Rows: ops.Count{Live: entry(h.combined.counts, 0), Max: h.rows}, In: h.own.outputs,
 		IDs: h.share(h.tokens.IDs), Weights: h.share(h.tokens.Weights),
 		Scale: s.Scale, Out: h.share(s.Out), Addend: h.share(s.Addend), Multiprocessors: h.budget,
 	}
-	if h.sums {
+	if h.compact != nil {
+		h.gather(&sum, s)
+	} else if h.sums {
 		sum.IDs, sum.Weights = h.firsts, h.factors
 	}
-	list := h.receive(h.await(h.combined, last), last)
+	list := h.receive(h.await(h.combined, final), final)
 	if h.fromHost != nil {
 		op := *h.fromHost
 		op.MaxRows = h.rows

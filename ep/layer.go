@@ -58,7 +58,8 @@ func (x *Exchange) Stages(half int, t Tokens, experts func(Received) []ops.Op, s
 	if err != nil {
 		return nil, err
 	}
-	return stages(rounds, 0, serving(experts, nil), s, meanwhile), nil
+	calls, buffers := describe(rounds, serving(experts, nil), s)
+	return stages(calls, buffers, 0, meanwhile), nil
 }
 
 // serving returns what serves a round with experts that write their outputs in place.
@@ -107,5 +108,5 @@ func (l alone) Stages(_ int, t Tokens, experts func(Received) []ops.Op, s Sum, m
 // inPlace returns tokens that have not travelled, as those of the only origin.
 func inPlace(rows ops.Count, tokens ops.Inbox, outputs ops.Tensor) Received {
 	inbox := tokens.Map(func(m ops.Tensor) ops.Tensor { return m.View(0, m.DType, 1, m.Dim(0), m.Dim(1)) })
-	return Received{Counts: rows.Live, MaxRows: rows.Max, Inbox: inbox, Out: []ops.Tensor{outputs}}
+	return Received{Counts: rows.Live, MaxRows: rows.Max, Tokens: rows.Max, Inbox: inbox, Out: []ops.Tensor{outputs}}
 }

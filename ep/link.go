@@ -127,6 +127,21 @@ func (x *Exchange) WireSize() int {
 	return max(manifests, out+in)
 }
 
+// QueueDepth is the puts that a GPU transport asks for in each of its queues, so that a round's are posted without waiting for room.
+const QueueDepth = 1024
+
+// QueuesPerPeer returns how many queues a GPU transport asks for to each peer. They take memory, and a NIC has up to 4 ports.
+func QueuesPerPeer(ranks int) int {
+	if ranks > 64 {
+		return 4
+	}
+	return 8
+}
+
+// QueuesSize returns the bytes of a GPU that NCCL takes for those queues. Each is three queue pairs, with 64 bytes for a put and 64 for
+// its completion.
+func QueuesSize(ranks int) int { return ranks * QueuesPerPeer(ranks) * 3 * QueueDepth * (64 + 64) }
+
 // MostSegments bounds a message's segments: a dispatch has rows, scales, ids and weights.
 const MostSegments = 4
 

@@ -17,8 +17,28 @@ const PipelinedRounds = 3
 //
 //	rank   send 0 1 2 | experts 0 | experts 1 | sum 0, send 3 | experts 2 | sum 1, send 4 | experts 3 | ...
 //	wire      tokens 0, 1, 2      | outputs 0 | outputs 1, tokens 3       | outputs 2, tokens 4       | ...
+//
+// With Config.Compact it makes fewer and longer rounds of the same tokens, and a handle that serve is given may stand for several.
 func Pipeline(rounds []*Handle, serve func(*Handle) []ops.Op, s Sum, meanwhile ...ops.Op) []ops.Op {
-	return slices.Concat(stages(rounds, min(buffersOf(rounds)-1, 1), serve, s, meanwhile)...)
+	calls, buffers := describe(rounds, serve, s)
+	return slices.Concat(stages(calls, buffers, min(buffers-1, 1), meanwhile)...)
+}
+
+// round is the calls of one round, in the parts between which those of others may lie.
+type round struct{ send, serve, sum []ops.Op }
+
+// describe returns the calls of an exchange's rounds, and the number of buffers that they take in turn.
+func describe(handles []*Handle, serve func(*Handle) []ops.Op, s Sum) (rounds []round, buffers int) {
+	calls := func(h *Handle) round {
+		return round{h.SendDispatch(), append(h.ReceiveDispatch(), serve(h)...), h.ReceiveCombine(s)}
+	}
+	if handles[0].compact != nil {
+		return filledRounds(handles, calls)
+	}
+	for _, h := range handles {
+		rounds = append(rounds, calls(h))
+	}
+	return rounds, buffersOf(handles)
 }
 
 // buffersOf returns the number of buffers that some rounds take in turn.
@@ -32,29 +52,27 @@ func buffersOf(rounds []*Handle) int {
 // stages orders the calls of some rounds, in lists that each end with rows on their way: one for the first dispatches, one for
 // each round's experts, and then one with the last sums. The experts serve lag more rounds, which must be fewer than the
 // buffers, before a round's outputs are awaited.
-func stages(rounds []*Handle, lag int, serve func(*Handle) []ops.Op, s Sum, meanwhile []ops.Op) [][]ops.Op {
-	buffers := buffersOf(rounds)
+func stages(rounds []round, buffers, lag int, meanwhile []ops.Op) [][]ops.Op {
 	// finish adds up a round's outputs, which frees its buffer for a later round.
-	finish := func(round int) (list []ops.Op) {
-		if round < 0 {
+	finish := func(i int) []ops.Op {
+		switch {
+		case i < 0:
 			return nil
+		case i+buffers < len(rounds):
+			return slices.Concat(rounds[i].sum, rounds[i+buffers].send)
 		}
-		list = rounds[round].ReceiveCombine(s)
-		if next := round + buffers; next < len(rounds) {
-			list = append(list, rounds[next].SendDispatch()...)
-		}
-		return list
+		return rounds[i].sum
 	}
-	var first, last []ops.Op
-	for _, h := range rounds[:buffers] {
-		first = append(first, h.SendDispatch()...)
+	var opening, closing []ops.Op
+	for _, r := range rounds[:buffers] {
+		opening = append(opening, r.send...)
 	}
-	all := [][]ops.Op{append(first, meanwhile...)}
-	for round, h := range rounds {
-		all = append(all, slices.Concat(finish(round-lag-1), h.ReceiveDispatch(), serve(h)))
+	all := [][]ops.Op{append(opening, meanwhile...)}
+	for i, r := range rounds {
+		all = append(all, slices.Concat(finish(i-lag-1), r.serve))
 	}
-	for round := len(rounds) - lag - 1; round < len(rounds); round++ {
-		last = append(last, finish(round)...)
+	for i := len(rounds) - lag - 1; i < len(rounds); i++ {
+		closing = append(closing, finish(i)...)
 	}
-	return append(all, last)
+	return append(all, closing)
 }

@@ -16,14 +16,14 @@ const (
 )
 
 // buffer is the memory that a rank's peers write into during one exchange. Each element has one writer at a time.
-// A token keeps its row number wherever it goes, so nobody needs to know another's counts before writing.
+// Each origin has rows of its own, so nobody needs to know another's counts before writing.
 type buffer struct {
 	flags ops.Tensor // U64: all those below
 
 	inbox      ops.Inbox  // [ranks, capacity, ...], by origin
 	dispatched ops.Tensor // U64 [ranks], by origin
-	outputs    ops.Tensor // BF16 [capacity, topK, hidden], for the owner's tokens
-	combined   ops.Tensor // U64 [ranks], by the owner's targets
+	outputs    ops.Tensor // BF16 [capacity, topK, hidden], for the owner's tokens; with Compact, what each domain returns for its rows
+	combined   ops.Tensor // U64 [ranks+1], by the owner's targets, and with Compact then its own
 
 	// The same for a gateway, with a first axis for the origins that it serves.
 	transit     ops.Inbox
@@ -48,6 +48,17 @@ func (c Config) capacityOf(buffer int) int {
 		return c.RoundRows
 	}
 	return 0
+}
+
+func (c Config) outputsShape(buffer int) []int {
+	switch capacity := c.capacityOf(buffer); {
+	case buffer < firstRoundBuffer || !c.compacts():
+		return []int{capacity, c.TopK, c.Hidden}
+	case c.sums():
+		return []int{len(c.Domains), capacity, 1, c.Hidden}
+	default:
+		return []int{len(c.Domains), capacity, c.TopK, c.Hidden}
+	}
 }
 
 func (c Config) roundBuffers() int { return max(c.RoundBuffers, 1) }
@@ -111,11 +122,12 @@ func (c Config) layout(memory ops.Tensor) (buffers [WindowBuffers]buffer, size i
 		}
 		served, members := t.extremes()
 		ranks := len(t)
-		flags := next(ops.U64, 2*ranks+served+members*served)
+		gateways := 2*ranks + 1 // where their flags begin
+		flags := next(ops.U64, gateways+served+members*served)
 		b := buffer{
-			flags: flags, dispatched: flags.Slice(0, ranks), combined: flags.Slice(ranks, 2*ranks),
-			transited: flags.Slice(2*ranks, 2*ranks+served), relayedFrom: flags.Slice(2*ranks+served, flags.Len()),
-			outputs: next(ops.BF16, capacity, c.TopK, c.Hidden), transit: inbox(served),
+			flags: flags, dispatched: flags.Slice(0, ranks), combined: flags.Slice(ranks, gateways),
+			transited: flags.Slice(gateways, gateways+served), relayedFrom: flags.Slice(gateways+served, flags.Len()),
+			outputs: next(ops.BF16, c.outputsShape(i)...), transit: inbox(served),
 		}
 		if i > firstRoundBuffer && t.forwards() {
 			b.inbox, b.relay = buffers[firstRoundBuffer].inbox, buffers[firstRoundBuffer].relay

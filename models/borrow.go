@@ -70,7 +70,7 @@ func (e *BorrowedExperts) Measure(gpu, cpu ops.Backend) (ops.Costs, error) {
 	onGPU, onCPU := &ops.Arena{Backend: gpu}, &ops.Arena{Backend: cpu}
 	picks, live := onGPU.New(ops.I32, e.spare.count), onCPU.New(ops.I32, 1)
 	work := ep.Received{
-		Counts: live, MaxRows: rows, Inbox: ops.Inbox{Rows: onCPU.New(ops.BF16, 1, rows, m.ExpertHidden), IDs: onCPU.New(ops.I32, 1, rows, chosen)},
+		Counts: live, MaxRows: rows, Tokens: rows, Inbox: ops.Inbox{Rows: onCPU.New(ops.BF16, 1, rows, m.ExpertHidden), IDs: onCPU.New(ops.I32, 1, rows, chosen)},
 		Out: []ops.Tensor{onCPU.New(ops.BF16, rows, chosen, m.ExpertHidden)},
 	}
 	onGPU.Fill(picks, ops.Bytes(slotsFrom(held-e.spare.count, e.spare.count)))

@@ -155,8 +155,9 @@ func (b *moe) experts(p *pass) func(ep.Received) []ops.Op {
 			}
 			list, matrices = p.Borrowed.fetch(b, r.Borrowed, r.Stays)
 		}
+		among := max(p.model.Experts*r.MaxRows/r.Tokens, 1) // compact rows are those that have chosen among this domain's
 		return append(list, ops.Experts{
-			Counts: r.Counts, MaxRows: r.MaxRows, Total: p.model.Experts, In: r.Rows, InScales: r.Scales, Slots: r.IDs,
+			Counts: r.Counts, MaxRows: r.MaxRows, Total: among, In: r.Rows, InScales: r.Scales, Slots: r.IDs,
 			GateUp: matrices[b.gateUp.weight], GateUpBias: matrices[b.gateUp.bias].Tensor, Limit: b.Limit, ClampOnly: b.ClampOnly,
 			Down: matrices[b.down.weight], DownBias: matrices[b.down.bias].Tensor,
 			Activation: b.Activation, Scratch: p.expertScratch, Ordered: p.orderedRows, Out: r.Out, Lone: r.Lone, Touched: p.Touched,

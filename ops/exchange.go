@@ -55,6 +55,9 @@ type DispatchSend struct {
 	// both or neither. A row's first choice of each inbox has the id 0, and the others NoExpert. Its factor is its weight if
 	// it is the only one there, and otherwise 1.
 	Firsts, Factors Tensor
+	// First and Positions are optional, both or neither, and are a FillRound's in place of Skip. Row t is then In[First + t]. It goes only to the
+	// inboxes of its choices, with its ids and weights, and is row Positions[t, k] there. They then share nothing.
+	First, Positions Tensor
 
 	Multiprocessors int
 }

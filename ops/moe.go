@@ -113,6 +113,9 @@ type Combine struct {
 	Scale   float32
 	Out     Tensor // F32 or BF16 [rows, hidden]
 	Addend  Tensor // BF16 [rows, hidden], optional
+	// First, if present, is I32 [1], and makes it the sum of a FillRound. An id is then the row of In, which is BF16 [..., hidden], and
+	// the rows of Out and Addend are First + t.
+	First Tensor
 
 	Multiprocessors int // as in DispatchSend
 }

@@ -1,5 +1,5 @@
 // The barrier between ranks, in its two halves: a signal (ops.Signal), a wait (ops.Await), or one and then the other.
-// One block runs it, with a thread for each flag.
+// A block runs it, with a thread for each flag.
 //
 // A signal stores a flag in each peer's memory, with release ordering, after the kernels that wrote its rows. A wait
 // spins on this rank's flags, with acquire ordering, until all show this round.
@@ -17,7 +17,7 @@
 //     -> atom.acq_rel.gpu -> bar.sync -> st.release.sys, in the last
 //     -> ld.acquire.sys -> bar.sync -> the row's load, at the peer
 //
-// That load must not be ld.global.nc, which is outside the model.
+// A send of one block needs no atomics. That load must not be ld.global.nc, which is outside the model.
 //
 // Shape: kSignals and kAwaits, the numbers of flags, both 0 for no barrier; kCounts, of the signal.
 #pragma once
@@ -65,13 +65,20 @@ struct Barrier<Shape, true> {
   Array<u64*, (kSignals > 0 ? kSignals : 1)> flags;
   Array<int, (kAwaits > 0 ? kAwaits : 1)> peers;
 
-  // Runs it at the start of a kernel of one block, before its pdlWait. So the next kernel does not start, and holds no
-  // multiprocessor, until the wait has ended.
+  // Returns what a flag has brought, after runFirst.
+  static DEVICE u32& count(int i) {
+    __shared__ u32 counts[kAwaits > 0 ? kAwaits : 1];
+    return counts[i];
+  }
+
+  // Runs it at the start of a kernel, before its pdlWait. So the next kernel does not start, and holds no
+  // multiprocessor, until the wait has ended. With a signal there must be one block. Of several that wait, any may fail
+  // the rank.
   DEVICE void runFirst() const {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-    run();
+    run(blockIdx.x == 0);
     __syncthreads();
   }
 
@@ -79,6 +86,7 @@ struct Barrier<Shape, true> {
   DEVICE void runLast(u32* finished) const {
     __shared__ bool last;
     __syncthreads();
+    if (gridDim.x == 1) return run();
     if (threadIdx.x == 0) {
       u32 before;
       asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
@@ -91,7 +99,7 @@ struct Barrier<Shape, true> {
     if (last) run();
   }
 
-  DEVICE void run() const {
+  DEVICE void run(bool reports = true) const {
     constexpr int kFine = 0x7fffffff;
     __shared__ int worst;  // cause << 16 | rank, so that the least has the lowest cause
     __shared__ u64 longest;
@@ -99,12 +107,12 @@ struct Barrier<Shape, true> {
     if (i == 0) worst = kFine, longest = 0;
     const Health::State before = *health.state;
     const u32 round = kSignals ? *signal.round + 1 : *await.round;
-    const u32 count = i < kSignals ? signal.counts[i % kCounts] : 0;
+    const u32 rows = i < kSignals ? signal.counts[i % kCounts] : 0;
     __syncthreads();
 
     if (i < kSignals) {
       if (i == 0) *signal.round = round;
-      const u64 flag = before.failed ? signal.poison : u64(round) << 32 | count;
+      const u64 flag = before.failed ? signal.poison : u64(round) << 32 | rows;
       asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(flags.at[i]), "l"(flag) : "memory");
     }
     if (kAwaits == 0) return;
@@ -133,9 +141,11 @@ struct Barrier<Shape, true> {
     __syncthreads();
 
     if (i >= kAwaits) return;
-    await.counts[i] = worst == kFine ? u32(flag) : 0;
+    count(i) = worst == kFine ? u32(flag) : 0;
+    if (worst != kFine && i == 0) health.fail(worst >> 16, worst & 0xffff, await.phase);
+    if (!reports) return;
+    await.counts[i] = count(i);
     if (await.waited) atomicAdd(await.waited + peers.at[i], waited);
     if (await.idle && i == 0) atomicAdd(await.idle, longest);
-    if (worst != kFine && i == 0) health.fail(worst >> 16, worst & 0xffff, await.phase);
   }
 };

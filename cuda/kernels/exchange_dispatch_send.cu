@@ -11,6 +11,7 @@
 // Shape: those of places.cuh and barrier.cuh, and
 //   kTargets, kHidden
 //   kToFP8        the rows are quantised on the way
+//   kCompact      the rows are a filled round's. A token then has another row in each inbox, and only in those it needs
 //   kPowerOfTwo   round their scales up to a power of two; kPortable is as in fp8.cuh
 #include "barrier.cuh"
 #include "fp8.cuh"
@@ -26,6 +27,7 @@ struct DispatchSend {
   int *sent, *firsts;
   float* factors;
   u64 *load, *tally;
+  const int *first, *positions;
   int skip, most, rank;
 };
 
@@ -72,22 +74,26 @@ __global__ void __launch_bounds__(1024, 1)
                            const __grid_constant__ Array<Inbox, Shape::kTargets> targets, Health health,
                            const __grid_constant__ Barrier<Shape> barrier, u32* finished) {
   constexpr int kTopK = Shape::kTopK, kTargets = Shape::kTargets;
-  const int rows = min(max(*op.live - op.skip, 0), op.most);
+  constexpr bool kCompact = Shape::kCompact;
+  const int rows = min(max(*op.live - op.skip, 0), op.most), firstToken = kCompact ? *op.first : 0;
   pdlWait();
   if (op.sent && blockIdx.x == 0 && threadIdx.x == 0) *op.sent = rows;
 
   forEachSegment<Payload<Shape>::kVecs>(rows, [&](Segment s) {
-    Payload<Shape> payload(op.in, s);
-    const Choice<Shape> choice(op.in.ids, s.row, op.places, op.rank + op.skip + s.row);
+    const int token = firstToken + s.row, at = s.row * kTopK + laneId();
+    Payload<Shape> payload(op.in, {token, s.firstUnit});
+    const int position = kCompact && laneId() < kTopK ? op.positions[at] : s.row;
+    const Choice<Shape> choice(op.in.ids, token, op.places, op.rank + op.skip + token);
     const bool first = firstWith(choice.place.to) && choice.goes();
     const int together = __popc(__match_any_sync(kAllLanes, choice.place.to));  // choices that lead to this inbox
-    if (s.leads() && laneId() < kTopK) {
-      const int at = s.row * kTopK + laneId();
-      const float weight = op.in.weights[at];
-      for (int to = 0; to < kTargets; to++) {
-        targets.at[to].ids[at] = choice.place.to == to ? choice.place.id : kNoExpert;
-        targets.at[to].weights[at] = weight;
-      }
+    const bool routes = s.leads() && laneId() < kTopK;
+    const float weight = routes ? op.in.weights[token * kTopK + laneId()] : 0;
+    const auto storeRouting = [&](int to, int row) {
+      targets.at[to].ids[row * kTopK + laneId()] = choice.place.to == to ? choice.place.id : kNoExpert;
+      targets.at[to].weights[row * kTopK + laneId()] = weight;
+    };
+    if (routes) {
+      for (int to = 0; !kCompact && to < kTargets; to++) storeRouting(to, s.row);
       if (op.firsts) {
         op.firsts[at] = first ? 0 : kNoExpert;
         op.factors[at] = together == 1 ? weight : 1;
@@ -98,8 +104,12 @@ __global__ void __launch_bounds__(1024, 1)
     }
     if (Shape::kToFP8) payload.cast();
     const u64 rows = first ? u64(targets.at[choice.place.to].rows) : 0;  // which inboxes may share
-    forEachLane(__ballot_sync(kAllLanes, firstWith(rows) && first),
-                [&](int k) { payload.store(targets.at[__shfl_sync(kAllLanes, choice.place.to, k)], s); });
+    forEachLane(__ballot_sync(kAllLanes, firstWith(rows) && first), [&](int k) {
+      const int to = __shfl_sync(kAllLanes, choice.place.to, k);
+      const int row = kCompact ? __shfl_sync(kAllLanes, position, k) : s.row;
+      if (kCompact && routes) storeRouting(to, row);
+      payload.store(targets.at[to], {row, s.firstUnit});
+    });
   });
   barrier.runLast(finished);
 }

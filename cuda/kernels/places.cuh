@@ -15,17 +15,23 @@ DEVICE bool firstWith(T value) {
   return __ffs(__match_any_sync(kAllLanes, value)) - 1 == laneId();
 }
 
+// The last argument picks among replicas. An id that is out of range goes nowhere.
+template <class Shape>
+DEVICE Place placeOf(int id, const Place* places, int spread) {
+  if (u32(id) >= Shape::kIds) return {-1, kNoExpert};
+  const Place first = places[id * Shape::kCopies];
+  return Shape::kCopies > 1 && first.copies > 1 ? places[id * Shape::kCopies + spread % first.copies] : first;
+}
+
 template <class Shape>
 struct Choice {
   int id;
-  Place place = {-1, kNoExpert};
+  Place place;
 
-  // The last argument picks among replicas. An id that is out of range, or that a lower lane has too, goes nowhere.
+  // An id that a lower lane has too goes nowhere.
   DEVICE Choice(const int* ids, int row, const Place* places, int spread) {
     id = laneId() < Shape::kTopK ? ids[row * Shape::kTopK + laneId()] : kNoExpert;
-    if (!firstWith(id) || u32(id) >= Shape::kIds) return;
-    place = places[id * Shape::kCopies];
-    if (Shape::kCopies > 1 && place.copies > 1) place = places[id * Shape::kCopies + spread % place.copies];
+    place = placeOf<Shape>(firstWith(id) ? id : kNoExpert, places, spread);
   }
 
   DEVICE bool goes() const { return place.to >= 0; }

@@ -11,6 +11,7 @@
 //   kTopK     the choices of a token, or 0 for no combine
 //   kStore    the stream is BF16, and the sum replaces it; with kAddend, a row of `addend` is added
 //   kEager    load the rows of absent experts too, which spares waiting for the ids
+//   kFilled   the combine is a filled round's: an id is the row of `in`, and the stream's rows begin with `firstRow`
 //   kNorm     do the norm; with kPick, of the stream's row pick[row]
 //   kCast     also store the norm's rows cast to FP8, for the next GEMM; kPortable is as in fp8.cuh
 //   and those of barrier.cuh, for a wait that comes first. Its first count is then the rows of the combine
@@ -26,6 +27,7 @@ struct Combine {
   const int* ids;        // [rows, kTopK]
   const float* weights;  // [rows, kTopK]
   const bf16* addend;    // [rows, kHidden]
+  const int* firstRow;
   float scale;
 
   DEVICE void addTo(Vec8& x, int row, int channel) const {
@@ -43,8 +45,10 @@ struct Combine {
         weight[i] = weights[choice(i)];
       }
 #pragma unroll
-      for (int i = 0; i < kBatch; i++)
-        outputs[i] = loadOnce(in + u64(choice(i)) * kHidden + channel, kEager || chosen[i]);
+      for (int i = 0; i < kBatch; i++) {
+        const int from = Shape::kFilled ? max(ids[choice(i)], 0) : choice(i);
+        outputs[i] = loadOnce(in + u64(from) * kHidden + channel, kEager || chosen[i]);
+      }
 #pragma unroll
       for (int i = 0; i < kBatch; i++) sum.add(chosen[i] ? weight[i] : 0, Vec8::of(chosen[i] ? outputs[i] : uint4{}));
     }
@@ -80,16 +84,17 @@ __global__ void __launch_bounds__(Shape::kThreads, 1)
   int summed = live;
   if constexpr (Shape::kAwaits > 0) {
     barrier.runFirst();
-    summed = barrier.await.counts[0];
+    summed = barrier.count(0);
   }
   pdlWait();
 
+  const int firstRow = Shape::kFilled ? *combine.firstRow : 0;
   for (int row = blockIdx.x; row < (kNorm ? max(live, summed) : summed); row += gridDim.x) {
     float squares = 0;
 #pragma unroll
     for (int j = 0; j < kVecs; j++) {
       if (channel(j) >= kHidden) continue;
-      const u64 at = u64(kPick ? norm.pick[row] : row) * kHidden + channel(j);
+      const u64 at = u64(kPick ? norm.pick[row] : firstRow + row) * kHidden + channel(j);
       x[j] = !kStore   ? Vec8::load(static_cast<float*>(stream) + at)
              : kAddend ? Vec8::load(combine.addend + at)
                        : Vec8{};

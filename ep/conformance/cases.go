@@ -45,7 +45,7 @@ type shape struct {
 	replicas              int
 	precision             ep.Precision
 	budget                int
-	fetch                 bool
+	fetch, compact        bool
 	traffic               Traffic
 }
 
@@ -63,6 +63,10 @@ func (s shape) inModes(name string, rows int, seed uint64) []Case {
 	sums.RoundRows = rows - 1 // one token more than the window holds
 	exact.RoundRows, exact.Exact = (rows+2)/3, true
 	sums.RoundBuffers, exact.RoundBuffers = 1+int(seed%2), 2
+	if s.compact {
+		sums.Compact, sums.RoundRows, sums.RoundBuffers = true, (rows+4)/5, 1+int(seed%3)
+		exact.Compact, exact.RoundRows, exact.RoundBuffers = true, (rows+6)/7, 4-int(seed%3)
+	}
 	return []Case{
 		{Name: name + "/low latency", Config: low, Rows: rows, Traffic: s.traffic, Seed: seed},
 		{Name: name + "/throughput", Config: sums, Rows: rows, Traffic: s.traffic, Seed: seed},
@@ -115,8 +119,16 @@ func Cases() (cases []Case) {
 		{"fetched FP8", 9, shape{hidden: 136, topK: 3, experts: 12, domains: []int{2, 2}, precision: ep.FP8, fetch: true}},
 		{"FP8", 9, shape{hidden: 2880, topK: 3, experts: 12, domains: []int{2, 2}, precision: ep.FP8}},
 		{"FP8 with powers of two", 9, shape{hidden: 136, topK: 3, experts: 12, domains: []int{2}, precision: ep.FP8PowerOfTwo}},
+		{"compact", 40, shape{hidden: 1032, topK: 2, experts: 12, domains: []int{1, 2, 1}, replicas: 9, traffic: Skewed, compact: true}},
+		{"compact, all to one expert", 40, shape{hidden: 72, topK: 3, experts: 12, domains: []int{2, 2}, traffic: OneExpert, compact: true}},
+		{"compact, long rounds", 1500, shape{hidden: 8, topK: 2, experts: 16, domains: []int{1, 1, 1, 1, 1, 1}, compact: true}},
+		{"compact, fetched FP8", 20, shape{hidden: 136, topK: 3, experts: 12, domains: []int{2, 2}, precision: ep.FP8, fetch: true, compact: true}},
 	} {
-		cases = append(cases, c.inModes(c.name, c.rows, uint64(i))...)
+		modes := c.inModes(c.name, c.rows, uint64(i))
+		if c.compact { // which low-latency mode never is
+			modes = modes[1:]
+		}
+		cases = append(cases, modes...)
 	}
 	return cases
 }
@@ -133,6 +145,7 @@ func Random(seed uint64) Case {
 	for range 1 + random.IntN(3) {
 		s.domains = append(s.domains, 1+random.IntN(3))
 	}
+	s.compact = random.IntN(2) == 0
 	c := s.inModes(fmt.Sprint("seed ", seed), 2+random.IntN(30), seed)[random.IntN(3)]
 	c.Delay = time.Duration(random.IntN(2)) * time.Millisecond
 	return c

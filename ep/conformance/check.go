@@ -47,11 +47,13 @@ type checker struct {
 	groups         ep.Groups
 	layout         ops.Program
 	rounds         []round
+	pipelines      [2]ops.Program // only where Pipeline makes rounds of its own. Their experts return what they are given
 
-	run     int
-	batches []batch // by rank
-	copies  [][]int // the ranks of each expert
-	load    []uint64
+	run      int
+	batches  []batch // by rank
+	copies   [][]int // the ranks of each expert
+	domainOf []int   // by rank
+	load     []uint64
 }
 
 type round struct {
@@ -85,7 +87,14 @@ func newChecker(c Case, b ops.Backend, link ep.Link) *checker {
 			k.copies[expert] = append(k.copies[expert], rank)
 		}
 	}
+	for domain, size := range c.Config.Domains {
+		k.domainOf = append(k.domainOf, slices.Repeat([]int{domain}, size)...)
+	}
 	return k
+}
+
+func (k *checker) compact() bool {
+	return k.Config.Compact && len(k.Config.Domains) > 1 && k.Rows > k.Config.LowLatencyRows
 }
 
 func (k *checker) record() error {
@@ -116,6 +125,14 @@ func (k *checker) record() error {
 		r.combine[1] = record(again.SendGrouped(k.groups, k.outs), again.ReceiveCombine(k.sums[1]))
 		k.rounds = append(k.rounds, r)
 	}
+	if k.compact() && k.Config.Precision == ep.BF16 {
+		echo := func(h *ep.Handle) []ops.Op {
+			return slices.Concat(h.Sort(k.groups), h.Pack(k.groups), h.SendGrouped(k.groups, k.groups.Rows))
+		}
+		for parity, sum := range k.sums {
+			k.pipelines[parity] = record(ep.Pipeline(handles, echo, sum))
+		}
+	}
 	return k.err
 }
 
@@ -129,9 +146,7 @@ func (k *checker) exchange() {
 	write(k, [2]ops.Tensor{k.tokens.Hidden, k.replayed}[parity], own.rows)
 	write(k, k.tokens.IDs, own.ids)
 	write(k, k.tokens.Weights, own.weights)
-	write(k, k.sums[0].Out, slices.Repeat([]float32{before}, k.sums[0].Out.Len()))
-	write(k, k.sums[1].Out, slices.Repeat([]ops.BFloat16{ops.ToBF16(untouched)}, k.sums[1].Out.Len()))
-	write(k, k.sums[1].Addend, slices.Repeat([]ops.BFloat16{ops.ToBF16(before)}, k.sums[1].Out.Len()))
+	k.resetSums()
 
 	for _, r := range k.rounds {
 		k.start(r.dispatch[parity])
@@ -145,13 +160,27 @@ func (k *checker) exchange() {
 			} else if parity == 0 {
 				out = r.received.Out[c.origin].At(c.row).At(c.k)
 			}
-			write(k, out, k.output(k.run, c.origin, r.first+c.row, c.expert))
+			write(k, out, k.output(k.run, c.origin, c.token, c.expert))
 		}
 		k.start(r.combine[parity])
 	}
-	k.checkSums(k.sums[parity].Out)
+	k.checkSums(k.sums[parity].Out, func(token, expert int) []ops.BFloat16 { return k.output(k.run, k.rank, token, expert) })
+	exchanges := 1
+	if pipeline := k.pipelines[parity]; pipeline != nil {
+		write(k, k.tokens.Hidden, own.rows)
+		k.resetSums()
+		k.start(pipeline)
+		k.checkSums(k.sums[parity].Out, func(token, _ int) []ops.BFloat16 { return own.rows[token*k.Config.Hidden:][:k.Config.Hidden] })
+		exchanges++
+	}
 	k.start(k.layout)
-	k.checkCounts()
+	k.checkCounts(exchanges)
+}
+
+func (k *checker) resetSums() {
+	write(k, k.sums[0].Out, slices.Repeat([]float32{before}, k.sums[0].Out.Len()))
+	write(k, k.sums[1].Out, slices.Repeat([]ops.BFloat16{ops.ToBF16(untouched)}, k.sums[1].Out.Len()))
+	write(k, k.sums[1].Addend, slices.Repeat([]ops.BFloat16{ops.ToBF16(before)}, k.sums[1].Out.Len()))
 }
 
 func (k *checker) start(p ops.Program) {

@@ -20,10 +20,10 @@ func (k *checker) rankOf(origin, token int, expert int32) int {
 
 // choice is one that this rank must have received.
 type choice struct {
-	origin, row, k, expert, slot int
-	lone                         bool
-	bytes                        []byte
-	scales                       []float32
+	origin, token, row, k, expert, slot int
+	lone                                bool
+	bytes                               []byte
+	scales                              []float32
 }
 
 // dispatched returns a row as it travels.
@@ -39,22 +39,39 @@ func (k *checker) dispatched(row []ops.BFloat16) (bytes []byte, scales []float32
 	return bytes, scales
 }
 
+// tokensFrom returns which of an origin's tokens has each row of a round.
+func (k *checker) tokensFrom(origin int, r round) (tokens []int) {
+	b, topK := k.batches[origin], k.Config.TopK
+	for token := r.first; token < min(b.count, r.first+r.received.MaxRows); token++ {
+		inDomain := slices.ContainsFunc(b.ids[token*topK:][:topK], func(expert int32) bool {
+			return expert != ops.NoExpert && k.domainOf[k.rankOf(origin, token, expert)] == k.domainOf[k.rank]
+		})
+		if inDomain || !k.compact() {
+			tokens = append(tokens, token)
+		}
+	}
+	return tokens
+}
+
 // checkReceived checks a round's inbox, and returns its choices by origin and token.
 func (k *checker) checkReceived(r round) (choices []choice) {
 	hidden, topK, held := k.Config.Hidden, k.Config.TopK, k.x.Held()
 	counts := read[int32](k, r.received.Counts)
 	for origin, b := range k.batches {
-		count := min(max(b.count-r.first, 0), r.received.MaxRows)
+		tokens := k.tokensFrom(origin, r)
+		count := len(tokens)
 		expect(k, counts[origin:], []int32{int32(count)}, "the count from rank %d", origin)
 		inbox := r.received.At(origin).Map(func(t ops.Tensor) ops.Tensor { return t.Slice(0, count) })
 		got := k.readRows(inbox.Rows, inbox.Scales)
 		slots := slices.Repeat([]int32{ops.NoExpert}, count*topK)
+		var weights []float32
 		for i := range slots {
-			token, expert := r.first+i/topK, b.ids[r.first*topK+i]
-			if k.rankOf(origin, token, expert) != k.rank {
+			token := tokens[i/topK]
+			expert := b.ids[token*topK+i%topK]
+			if weights = append(weights, b.weights[token*topK+i%topK]); k.rankOf(origin, token, expert) != k.rank {
 				continue
 			}
-			c := choice{origin: origin, row: i / topK, k: i % topK, expert: int(expert), slot: slices.Index(held, int(expert))}
+			c := choice{origin: origin, token: token, row: i / topK, k: i % topK, expert: int(expert), slot: slices.Index(held, int(expert))}
 			c.bytes, c.scales = k.dispatched(b.rows[token*hidden:][:hidden])
 			slots[i], choices = int32(c.slot), append(choices, c)
 			if !k.Config.Fetch {
@@ -65,7 +82,7 @@ func (k *checker) checkReceived(r round) (choices []choice) {
 			choices[i].lone = ops.IsLone(slots[choices[i].row*topK:][:topK])
 		}
 		expect(k, read[int32](k, inbox.IDs), slots, "the slots from rank %d", origin)
-		expect(k, read[float32](k, inbox.Weights), b.weights[min(r.first, b.count)*topK:][:count*topK], "the weights from rank %d", origin)
+		expect(k, read[float32](k, inbox.Weights), weights, "the weights from rank %d", origin)
 	}
 	return choices
 }
@@ -124,7 +141,8 @@ func (k *checker) checkGroups(r round, choices []choice) (sorted []*choice) {
 // What a sum is added to, and what a BF16 result holds before it is replaced.
 const before, untouched = 0.5, -3
 
-func (k *checker) checkSums(out ops.Tensor) {
+// checkSums takes what an expert has made of one of this rank's tokens.
+func (k *checker) checkSums(out ops.Tensor, output func(token, expert int) []ops.BFloat16) {
 	const bf16Rounding, f32Rounding = 0x1p-8, 0x1p-24
 	var got []float32
 	rest, ofResult := float32(before), f32Rounding
@@ -148,7 +166,7 @@ func (k *checker) checkSums(out ops.Tensor) {
 			if own.ids[i] == ops.NoExpert {
 				continue
 			}
-			for c, y := range k.output(k.run, k.rank, token, int(own.ids[i])) {
+			for c, y := range output(token, int(own.ids[i])) {
 				term := scale * float64(own.weights[i]) * float64(y.Float32())
 				sums[c], magnitudes[c] = sums[c]+term, magnitudes[c]+math.Abs(term)
 			}
@@ -163,22 +181,17 @@ func (k *checker) checkSums(out ops.Tensor) {
 	expect(k, got[own.count*hidden:], slices.Repeat([]float32{rest}, (k.Rows-own.count)*hidden), "the rows past the count")
 }
 
-func (k *checker) checkCounts() {
+// checkCounts follows some exchanges of the same tokens.
+func (k *checker) checkCounts(exchanges int) {
 	perExpert, perRank, perDomain := make([]int32, len(k.load)), make([]int32, len(k.batches)), make([]int32, k.counts.PerDomain.Len())
-	domainOf := make([]int, 0, len(k.batches))
-	for domain, size := range k.Config.Domains {
-		domainOf = append(domainOf, slices.Repeat([]int{domain}, size)...)
-	}
-	domainOf = domainOf[:len(k.batches)]
-
 	own := k.batches[k.rank]
 	for token := range own.count {
 		ranks, domains := map[int]bool{}, map[int]bool{}
 		for _, expert := range own.ids[token*k.Config.TopK:][:k.Config.TopK] {
 			if rank := k.rankOf(k.rank, token, expert); rank >= 0 {
 				perExpert[expert]++
-				k.load[expert]++
-				ranks[rank], domains[domainOf[rank]] = true, true
+				k.load[expert] += uint64(exchanges)
+				ranks[rank], domains[k.domainOf[rank]] = true, true
 			}
 		}
 		for rank := range ranks {

@@ -3,6 +3,7 @@ package conformance
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -24,7 +25,7 @@ const (
 )
 
 // Exchanges returns how long a stress test is to be: what $SHUNT_EXCHANGES says, or else its usual length. Three exchanges have
-// eight rounds, so 37,500 have 100,000.
+// eight rounds, so 37,500 have 100,000, or somewhat fewer if they are compact.
 func Exchanges(usual int) int {
 	if n, err := strconv.Atoi(os.Getenv("SHUNT_EXCHANGES")); err == nil {
 		return n
@@ -37,6 +38,16 @@ func StressConfig(domains ...int) ep.Config {
 	c := shape{hidden: stressHidden, topK: stressTopK, experts: stressExperts, domains: domains}.inModes("", stressRows, 0)[0].Config
 	c.RoundRows, c.RoundBuffers, c.Timeout = 1, 3, 20*time.Second
 	return c
+}
+
+// StressConfigs returns StressConfig by the name "stress" and, for several domains, the same with compact rows.
+func StressConfigs(domains ...int) iter.Seq2[string, ep.Config] {
+	return func(yield func(string, ep.Config) bool) {
+		if c := StressConfig(domains...); yield("stress", c) && len(domains) > 1 {
+			c.Compact = true
+			yield("compact stress", c)
+		}
+	}
 }
 
 // Stress runs one rank's part of at least the given exchanges, back to back, and checks every row. Both low-latency buffers
@@ -132,9 +143,13 @@ func (s *stress) run(a *ops.Arena, program ops.Program) error {
 	}
 	factors := make([]float32, stressRounds*stressRows)
 	for row := range factors {
+		chosen := 1 + row/stressRows%stressTopK // so some exchanges have several tokens in a compact round
 		for k, expert := range s.random.Perm(stressExperts)[:stressTopK] {
-			ids[row*stressTopK+k], weights[row*stressTopK+k] = int32(expert), float32(1+s.random.IntN(7))
-			factors[row] += weights[row*stressTopK+k]
+			ids[row*stressTopK+k], weights[row*stressTopK+k] = ops.NoExpert, float32(1+s.random.IntN(7))
+			if k < chosen {
+				ids[row*stressTopK+k] = int32(expert)
+				factors[row] += weights[row*stressTopK+k]
+			}
 		}
 	}
 	a.Fill(s.counts, ops.Bytes(counts))

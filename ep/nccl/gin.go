@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/shunt/shunt/cuda"
+	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ep/internal/wire"
 	"github.com/shunt/shunt/internal/dl"
 	"github.com/shunt/shunt/ops"
@@ -51,17 +52,8 @@ func (g *gin) load(ctx context.Context, b *cuda.Backend, library dl.Copy) (err e
 	return err
 }
 
-// ginContexts returns how many contexts to ask for. Each has a queue pair for every peer, which takes memory, and NCCL deals them to the
-// NIC's ports, of which it uses up to 4.
-func ginContexts(ranks int) int32 {
-	if ranks > 64 {
-		return 4
-	}
-	return 8
-}
-
 func (g *gin) connect(ctx context.Context, b *cuda.Backend, c *comm, ranks int) error {
-	if err := ops.Run(b, g.module.Launch("require", [2]int{1, 1}, 1, g.devComm, ginContexts(ranks))); err != nil {
+	if err := ops.Run(b, g.module.Launch("require", [2]int{1, 1}, 1, g.devComm, int32(ep.QueuesPerPeer(ranks)))); err != nil {
 		return err
 	}
 	requirements, err := ops.Download[uint64](b, g.devComm)

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strconv"
 	"unsafe"
 
 	"github.com/shunt/shunt/ep"
@@ -19,10 +20,10 @@ import (
 )
 
 var defaults = map[string]string{
-	"NCCL_GRAPH_REGISTER":      "0",    // registering slabs would have a capture wait for peers
-	"NCCL_NUM_RMA_CTX":         "0",    // the host's one-sided calls are not used, and would start a thread that spins
-	"NCCL_GIN_ERROR_QUERY_SEC": "0",    // or NCCL would ask the NIC for a failed completion only every 10 s
-	"NCCL_GIN_GDAKI_QP_DEPTH":  "1024", // a round's puts are then posted without waiting for room
+	"NCCL_GRAPH_REGISTER":      "0",                         // registering slabs would have a capture wait for peers
+	"NCCL_NUM_RMA_CTX":         "0",                         // the host's one-sided calls are not used, and would start a thread that spins
+	"NCCL_GIN_ERROR_QUERY_SEC": "0",                         // or NCCL would ask the NIC for a failed completion only every 10 s
+	"NCCL_GIN_GDAKI_QP_DEPTH":  strconv.Itoa(ep.QueueDepth), // it stands since kernels/gin.cu asks for no depth, which would override the user's
 }
 
 type transport struct {

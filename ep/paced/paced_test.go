@@ -55,11 +55,13 @@ func TestConformance(t *testing.T) {
 
 func TestBackToBack(t *testing.T) {
 	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) {
-		backends, links := connect(t, open, conformance.StressConfig(1, 2, 1), 1e9)
-		if err := conformance.Together(backends, links, func(b ops.Backend, link ep.Link, ready conformance.Barrier) error {
-			return conformance.Stress(b, link, ready, conformance.Exchanges(120))
-		}); err != nil {
-			t.Error(err)
+		for name, config := range conformance.StressConfigs(1, 2, 1) {
+			backends, links := connect(t, open, config, 1e9)
+			if err := conformance.Together(backends, links, func(b ops.Backend, link ep.Link, ready conformance.Barrier) error {
+				return conformance.Stress(b, link, ready, conformance.Exchanges(120))
+			}); err != nil {
+				t.Errorf("%s: %v", name, err)
+			}
 		}
 	})
 }

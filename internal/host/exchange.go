@@ -29,56 +29,79 @@ func (d *Device) dispatchSend(op ops.DispatchSend) {
 	if op.Sent.Present() {
 		ops.Elems[int32](op.Sent.Host)[0] = int32(rows)
 	}
-	var targets [ops.MaxTopK]int32
 	for t := range rows {
-		ids := row[int32](op.In.IDs, t)
+		d.sendToken(op, t)
+	}
+}
+
+func (d *Device) sendToken(op ops.DispatchSend, t int) {
+	var targets [ops.MaxTopK]int32
+	from := offset(op.First) + t
+	ids := row[int32](op.In.IDs, from)
+	begin := func(to ops.Inbox, at int) {
+		copy(row[byte](to.Weights, at), row[byte](op.In.Weights, from))
+		for k := range ids {
+			row[int32](to.IDs, at)[k] = ops.NoExpert
+		}
+	}
+	if !op.Positions.Present() {
 		for _, to := range op.To {
-			copy(row[byte](to.Weights, t), row[byte](op.In.Weights, t))
-			for k := range ids {
-				row[int32](to.IDs, t)[k] = ops.NoExpert
+			begin(to, t)
+		}
+	}
+	for k, id := range ids {
+		place, proper := lookUp(op.Places, ids, k, op.Rank+op.Skip+from)
+		if !proper {
+			d.fail(op.Rank, ops.PhaseDispatch, ops.ErrBadExpert)
+		}
+		targets[k] = place.To
+		if op.Firsts.Present() {
+			row[int32](op.Firsts, t)[k], row[float32](op.Factors, t)[k] = ops.NoExpert, 1
+		}
+		if place == nowhere {
+			continue
+		}
+		at, first := t, slices.Index(targets[:], place.To)
+		if op.Positions.Present() {
+			if at = int(row[int32](op.Positions, t)[k]); first == k {
+				begin(op.To[place.To], at)
 			}
 		}
-		for k, id := range ids {
-			place, proper := lookUp(op.Places, ids, k, op.Rank+op.Skip+t)
-			if !proper {
-				d.fail(op.Rank, ops.PhaseDispatch, ops.ErrBadExpert)
+		row[int32](op.To[place.To].IDs, at)[k] = place.ID
+		if op.Load.Present() {
+			ops.Elems[uint64](op.Load.Host)[id]++
+		}
+		if first == k {
+			sendRow(op.To[place.To], at, row[ops.BFloat16](op.In.Rows, from), op.PowerOfTwo)
+		}
+		if op.Tally.Present() {
+			tally := row[uint64](op.Tally, int(place.To))
+			if tally[1]++; first == k {
+				tally[0]++
 			}
-			targets[k] = place.To
-			if op.Firsts.Present() {
-				row[int32](op.Firsts, t)[k], row[float32](op.Factors, t)[k] = ops.NoExpert, 1
-			}
-			if place == nowhere {
-				continue
-			}
-			row[int32](op.To[place.To].IDs, t)[k] = place.ID
-			if op.Load.Present() {
-				ops.Elems[uint64](op.Load.Host)[id]++
-			}
-			first := slices.Index(targets[:], place.To)
-			if first == k {
-				sendRow(op.To[place.To], op.In, t, op.PowerOfTwo)
-			}
-			if op.Tally.Present() {
-				tally := row[uint64](op.Tally, int(place.To))
-				if tally[1]++; first == k {
-					tally[0]++
-				}
-			}
-			if op.Firsts.Present() && first == k {
-				row[int32](op.Firsts, t)[k], row[float32](op.Factors, t)[k] = 0, row[float32](op.In.Weights, t)[k]
-			} else if op.Firsts.Present() {
-				row[float32](op.Factors, t)[first] = 1
-			}
+		}
+		if op.Firsts.Present() && first == k {
+			row[int32](op.Firsts, t)[k], row[float32](op.Factors, t)[k] = 0, row[float32](op.In.Weights, t)[k]
+		} else if op.Firsts.Present() {
+			row[float32](op.Factors, t)[first] = 1
 		}
 	}
 }
 
-func sendRow(to, from ops.Inbox, t int, powerOfTwo bool) {
-	if to.Rows.DType == from.Rows.DType {
-		copy(row[byte](to.Rows, t), row[byte](from.Rows, t))
+// offset returns the value of an optional I32 [1], or 0.
+func offset(t ops.Tensor) int {
+	if !t.Present() {
+		return 0
+	}
+	return int(ops.Elems[int32](t.Host)[0])
+}
+
+func sendRow(to ops.Inbox, at int, src []ops.BFloat16, powerOfTwo bool) {
+	if to.Rows.DType == ops.BF16 {
+		copy(row[ops.BFloat16](to.Rows, at), src)
 		return
 	}
-	dst, src, scales := row[ops.FP8](to.Rows, t), row[ops.BFloat16](from.Rows, t), row[float32](to.Scales, t)
+	dst, scales := row[ops.FP8](to.Rows, at), row[float32](to.Scales, at)
 	for block := range scales {
 		first := block * ops.ScaleBlock
 		scales[block] = ops.ToFP8(dst[first:], src[first:min(first+ops.ScaleBlock, len(src))], powerOfTwo)
@@ -162,6 +185,17 @@ func addScaled(sum []float32, weight float32, y []ops.BFloat16) {
 	}
 }
 
+// OutputRow returns the row of a Combine's In that holds token t's choice k.
+func OutputRow(op ops.Combine, t, k int) int {
+	if op.First.Present() {
+		return int(row[int32](op.IDs, t)[k])
+	}
+	return t*op.IDs.Dim(1) + k
+}
+
+// ResultRow returns the row of a Combine's Out and Addend that belongs to token t.
+func ResultRow(op ops.Combine, t int) int { return offset(op.First) + t }
+
 // combineToBF16 is the ops.Combine that stores.
 func combineToBF16(op ops.Combine) {
 	sum := make([]float32, op.Out.Dim(1))
@@ -169,16 +203,16 @@ func combineToBF16(op ops.Combine) {
 		clear(sum)
 		for k, id := range row[int32](op.IDs, t) {
 			if id != ops.NoExpert {
-				addScaled(sum, row[float32](op.Weights, t)[k], row[ops.BFloat16](op.In, t*op.IDs.Dim(1)+k))
+				addScaled(sum, row[float32](op.Weights, t)[k], row[ops.BFloat16](op.In, OutputRow(op, t, k)))
 			}
 		}
 		for c := range sum {
 			sum[c] *= op.Scale
 		}
 		if op.Addend.Present() {
-			addScaled(sum, 1, row[ops.BFloat16](op.Addend, t))
+			addScaled(sum, 1, row[ops.BFloat16](op.Addend, ResultRow(op, t)))
 		}
-		out := row[ops.BFloat16](op.Out, t)
+		out := row[ops.BFloat16](op.Out, ResultRow(op, t))
 		for c := range out {
 			out[c] = ops.ToBF16(sum[c])
 		}

@@ -65,6 +65,10 @@ func (d *Device) Close() error {
 // Program returns a program that runs Borrow, Transfer, CopyRun, CountSaturated, calls and the operations of exchanges, teams and
 // drafts itself, and every other through the function that bind returns for it.
 func (d *Device) Program(list []ops.Op, bind func(ops.Op) (func(), error)) (ops.Program, error) {
+	return ops.Steer(list, func(straight []ops.Op) (ops.Program, error) { return d.straight(straight, bind) }, d.Read)
+}
+
+func (d *Device) straight(list []ops.Op, bind func(ops.Op) (func(), error)) (ops.Program, error) {
 	p := &program{device: d, steps: make([]func(), len(list))}
 	for i, op := range list {
 		p.steps[i] = d.bindCommon(op)
@@ -84,6 +88,10 @@ func (d *Device) bindCommon(op ops.Op) func() {
 	switch op := op.(type) {
 	case ops.DispatchSend:
 		return func() { d.dispatchSend(op) }
+	case ops.FillRound:
+		return func() { fillRound(op) }
+	case ops.AgreeRounds:
+		return func() { agreeRounds(op) }
 	case ops.Forward:
 		return func() { forward(op) }
 	case ops.Signal:

@@ -67,8 +67,11 @@ func Conformance(t *testing.T, o Options, s Suite) {
 				return c.Check(b, link, ready)
 			})
 		}
-		if s.Exchanges >= 0 {
-			each("stress", conformance.StressConfig(ep.DomainsOf((o.Ranks+1)/2, o.Ranks)...), func(b ops.Backend, link ep.Link, ready conformance.Barrier) error {
+		if s.Exchanges < 0 {
+			return
+		}
+		for name, config := range conformance.StressConfigs(ep.DomainsOf((o.Ranks+1)/2, o.Ranks)...) {
+			each(name, config, func(b ops.Backend, link ep.Link, ready conformance.Barrier) error {
 				return conformance.Stress(b, link, ready, conformance.Exchanges(cmp.Or(s.Exchanges, 60)))
 			})
 		}

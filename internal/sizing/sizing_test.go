@@ -98,14 +98,14 @@ func TestRanksHoldEachExpertOnce(t *testing.T) {
 func TestExchangeMemoryAcrossNodes(t *testing.T) {
 	config := engine.Config{Model: shapes + "deepseek-v3-8-layers-fp8", DomainSize: 8, MaxNumSeqs: 256}
 	card := ops.Info{TotalMemory: 80 << 30, FreeMemory: 80 << 30}
-	for cards, roundRows := range map[int]int{12: 1024, 32: 512, 64: 256} { // at least
+	for cards, roundTokens := range map[int]int{12: 1024, 32: 512, 64: 512} { // at least
 		p, err := engine.PlanCluster(config, card, cards)
 		if err != nil {
 			t.Fatal(err)
 		}
 		most := slices.MaxFunc(p.Devices, func(a, b engine.DevicePlan) int { return cmp.Compare(a.Windows, b.Windows) }).Windows
-		if x := p.Exchange; most > 3<<29 || x.RoundRows < roundRows || x.RoundBuffers < 3 {
-			t.Errorf("%d cards take %d bytes for %d rows and %d rounds of %d", cards, most, x.LowLatencyRows, x.RoundBuffers, x.RoundRows)
+		if x := p.Exchange; most > 3<<29 || x.RoundTokens() < roundTokens || x.RoundBuffers < 3 {
+			t.Errorf("%d cards take %d bytes for %d rows and %d rounds of %d", cards, most, x.LowLatencyRows, x.RoundBuffers, x.RoundTokens())
 		}
 	}
 }

@@ -49,7 +49,7 @@ func (e estimator) addExchanges(s *Step, p pass) {
 	row, rounds := x.Precision.RowBytes(m.ExpertHidden), 1.0
 	out, back := e.lowLatencyRows()
 	if own > x.LowLatencyRows {
-		out, rounds = e.throughputRows(), float64(ceilDiv(own, x.RoundRows))
+		out, rounds = e.throughputRows(), float64(x.Rounds(own))
 		if back = out; !x.SumsOnRanks() { // each output goes to the origin or its gateway
 			back.NVLink = float64(m.TopK) * (1 - float64(e.Cluster.nodes())/float64(e.Cluster.Cards))
 		}

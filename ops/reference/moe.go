@@ -56,17 +56,20 @@ func expertInput(op ops.Experts, source, token int) []float64 {
 }
 
 func combine(op ops.Combine) {
+	hidden := op.In.Dim(-1)
+	in := op.In.View(0, ops.BF16, op.In.Len()/hidden, hidden)
 	for t := range host.Live(op.Rows) {
-		weights, outputs := load(op.Weights.At(t)), load(op.In.At(t))
+		weights, outputs, out := load(op.Weights.At(t)), zeros(op.IDs.Dim(1), hidden), op.Out.At(host.ResultRow(op, t))
 		for k, id := range ints(op.IDs.At(t)) {
 			if id == ops.NoExpert {
 				weights.data[k] = 0
-				clear(outputs.row(k))
+			} else {
+				copy(outputs.row(k), load(in.At(host.OutputRow(op, t, k))).data)
 			}
 		}
-		store(op.Out.At(t), evaluate(func(g *graph) node {
+		store(out, evaluate(func(g *graph) node {
 			sum := matmul(g.input(weights), g.input(outputs))
-			return add(g.input(load(op.Out.At(t))), g.scale(sum, op.Scale))
+			return add(g.input(load(out)), g.scale(sum, op.Scale))
 		}).data)
 	}
 }

@@ -17,7 +17,9 @@ const (
 	// Between domains, a rank's buffers grow with the group. The modes hold fewer rows until they fit these bytes.
 	exchangeBudget, lowLatencyBudget = 1536 << 20, 384 << 20
 	// Rounds shrink in steps of so many rows, and to no fewer.
-	roundRowsStep = 32
+	roundRowsStep = 8
+	// Compact rounds stage a token once for each domain, and the host steers them. That pays if a domain gets at most this share of the tokens.
+	compactShare = 0.75
 )
 
 // planExchange sizes the ranks' windows, and places the experts as if nothing were known of their load.
@@ -72,13 +74,37 @@ func (b *builder) fitExchange(rows int) {
 	if rows <= x.LowLatencyRows {
 		return
 	}
+	x.Compact = x.DomainShare() <= compactShare
 	take := func(steps int) {
 		x.RoundRows = min(steps*roundRowsStep, roundRows)
-		x.RoundBuffers = max(min((rows+x.RoundRows-1)/x.RoundRows, ep.PipelinedRounds), b.plan.overlapBuffers())
+		x.RoundBuffers = max(min(x.Rounds(rows), ep.PipelinedRounds), b.plan.overlapBuffers())
 	}
 	fitting := sort.Search((roundRows+roundRowsStep-1)/roundRowsStep, func(i int) bool {
 		take(i + 1)
 		return size() > exchangeBudget
 	})
 	take(max(fitting, 1))
+}
+
+// graphBytes estimates what a GPU's driver takes for the graphs of a rank's exchanges between domains. Measured on an H200, a kernel's
+// launch takes up to 4 KiB, and a graph 110 KiB.
+func (b *builder) graphBytes() int64 {
+	const (
+		perRound           = 16 * 4 << 10
+		perCompactExchange = 4 * 110 << 10 // over slabs, whose calls need graphs. Other wires take one
+	)
+	p := &b.plan
+	if p.Exchange.RoundRows == 0 {
+		return 0
+	}
+	rows, halves := p.Share(p.StepTokens), 0
+	if p.Overlaps() {
+		halves = 2
+	}
+	// There is a program for each power of two of tokens, so all together have twice the rounds of the largest.
+	perLayer := 2 * p.Exchange.Rounds(rows) * (1 + halves/2) * perRound
+	if p.Exchange.Compact {
+		perLayer = bits.Len(uint(rows)) * (1 + halves) * perCompactExchange
+	}
+	return int64(b.Model.SparseLayers * perLayer)
 }

@@ -27,6 +27,8 @@ type device struct {
 	ops.Info
 	ranks []int
 	fixed int64 // the bytes that they allocate, as the plan stands. Until they are given pages, that is all but the KV cache
+	// unseen is what the driver and the transport's library take for an exchange between domains.
+	unseen int64
 }
 
 // devices measures the ranks by a dry run.
@@ -48,6 +50,9 @@ func (b *builder) devices(sites []Site) []*device {
 		arena, wireBytes := runs.measure(b, rank, s.Domains)
 		if !s.Host {
 			wire = max(wire, wireBytes)
+		}
+		if !s.Host && len(sites[rank].Domains) > 1 {
+			d.unseen += int64(ep.QueuesSize(len(sites))) + b.graphBytes()
 		}
 		d.ranks = append(d.ranks, rank)
 		d.fixed += arena.Size
@@ -144,7 +149,7 @@ func (b *builder) usable(d *device) int64 {
 		return d.FreeMemory
 	}
 	scratch := int64(len(d.ranks)) * b.scratchBytes(d.Scratch)
-	return min(d.FreeMemory-deviceReserve-scratch, int64(b.MemoryUtilization*float64(d.TotalMemory)))
+	return min(d.FreeMemory-deviceReserve-scratch-d.unseen, int64(b.MemoryUtilization*float64(d.TotalMemory)))
 }
 
 // scratchBytes returns what a rank's back end allocates for itself.

@@ -63,5 +63,5 @@ func (p *Plan) overlapBuffers() int {
 	if !p.Overlaps() || x.RoundRows == 0 {
 		return 0
 	}
-	return min(2*((rows+x.RoundRows-1)/x.RoundRows), ep.MaxRoundBuffers)
+	return min(2*x.Rounds(rows), ep.MaxRoundBuffers)
 }

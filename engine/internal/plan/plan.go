@@ -135,8 +135,9 @@ func (p *Plan) SpreadsExperts() bool { return len(p.Experts.Layers) > 0 }
 func (p *Plan) HasCPUExperts() bool { return p.Ranks[len(p.Ranks)-1].Role == CPUExperts }
 
 // RoundTokens returns the tokens of all ranks in each round of a sparse layer's exchange, given each attention group's in a step.
+// Compact rounds are taken to be those of even routing.
 func (p *Plan) RoundTokens(groupTokens []int) []int {
-	rounds, most := []int{0}, cmp.Or(p.Exchange.RoundRows, p.StepTokens)
+	rounds, most := []int{0}, cmp.Or(p.Exchange.RoundTokens(), p.StepTokens)
 	for _, tokens := range groupTokens {
 		for member := range p.GroupSize {
 			for round, left := 0, ops.Share(tokens, member, p.GroupSize); left > 0; round, left = round+1, left-most {

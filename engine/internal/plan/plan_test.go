@@ -73,6 +73,24 @@ func TestBackEndKeepsItsScratch(t *testing.T) {
 	}
 }
 
+func TestNetworkKeepsItsQueuesAndGraphs(t *testing.T) {
+	left := func(domains []int) int64 {
+		sites := h100s(16)
+		for i := range sites {
+			sites[i].Domains = domains
+		}
+		_, usage, err := planner(t, shapes+"qwen3-30b-a3b-fp8", plan.Settings{MemoryUtilization: 1, DomainSize: 8}).Explain(sites)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return usage[0].Free - usage[0].Fixed - usage[0].Cache
+	}
+	const queues, graphs = 48 << 20, 96 << 20 // 48 layers have 32 rounds in all their programs
+	if more := left([]int{8, 8}) - left([]int{16}); more < queues+graphs-2<<20 || more > queues+graphs+2<<20 {
+		t.Errorf("two nodes leave %d bytes more, and need %d", more, queues+graphs)
+	}
+}
+
 func TestFP8ExpertsGetFP8Rows(t *testing.T) {
 	for shape, want := range map[string]ep.Precision{"qwen3-30b-a3b": ep.BF16, "qwen3-30b-a3b-fp8": ep.FP8} {
 		if p, err := planner(t, shapes+shape, plan.Settings{}).Plan(h100s(2)); err != nil {

@@ -204,11 +204,13 @@ func TestKernelsOnTheHost(t *testing.T) {
 				t.Run(name+"/"+c.Name, func(t *testing.T) { run(t, c.Config, c.Check) })
 			}
 		}
-		t.Run(name+"/stress", func(t *testing.T) {
-			run(t, conformance.StressConfig(1, 2, 1), func(b ops.Backend, link ep.Link, ready conformance.Barrier) error {
-				return conformance.Stress(b, link, ready, conformance.Exchanges(60))
+		for stress, config := range conformance.StressConfigs(1, 2, 1) {
+			t.Run(name+"/"+stress, func(t *testing.T) {
+				run(t, config, func(b ops.Backend, link ep.Link, ready conformance.Barrier) error {
+					return conformance.Stress(b, link, ready, conformance.Exchanges(60))
+				})
 			})
-		})
+		}
 	}
 
 	t.Run("an aborted slab is not delivered", func(t *testing.T) {
