@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/shunt/shunt/ops"
 )
@@ -38,6 +39,7 @@ type kernelSet struct {
 	wideHeadRows int // of a tile of prefill attention with heads of 512: as many as shared memory holds
 
 	largestCluster int // of blocks that read each other's shared memory
+	carveout       int // for carveoutOf
 
 	leastTileRows int  // of a tiled GEMM
 	widestTile    int  // its most columns, when it has mostTileRows
@@ -57,7 +59,7 @@ var (
 	hopperKernels = kernelSet{
 		tiledGEMM: (*planner).gemmWGMMA, tiledFP8GEMM: (*planner).fp8GEMMWGMMA,
 		tiledQuantGEMM: (*planner).quantGEMMWGMMA, prefillAttention: (*planner).attentionWGMMA,
-		wideHeadRows: 128, largestCluster: 8, leastTileRows: 8, widestTile: 256,
+		wideHeadRows: 128, largestCluster: 8, carveout: 44, leastTileRows: 8, widestTile: 256,
 		tma: true, wgmma: true, dispatchFP8: true, expandedMLA: true,
 	}
 )
@@ -88,4 +90,18 @@ func newTarget(capability, multiprocessors, driverVersion int, o Options) target
 		kernelSet: a.kernels, sm: fmt.Sprintf("sm_%d%s", capability, a.suffix), multiprocessors: multiprocessors,
 		pdl: a.pdl && driverVersion >= pdlInGraphs, deterministic: o.Deterministic, portable: o.Portable,
 	}
+}
+
+// fewRowKernels follow each other in a step of a few tokens.
+var fewRowKernels = []string{
+	"gemv", "gemv_up", "gemv_down", "gemm_stream", "gemm_fp8_stream", "quant_gemm_stream", "attention_decode", "residual", "moe_group",
+}
+
+// carveoutOf returns the percentage of a multiprocessor's shared memory that a kernel asks for, or 0 to leave that to the driver.
+// The kernels of a few tokens overlap better if all ask for the same. More would leave too little L1 cache for their loads.
+func (t target) carveoutOf(k kernel) int {
+	if slices.Contains(fewRowKernels, k.name) {
+		return t.carveout
+	}
+	return 0
 }

@@ -3,6 +3,7 @@ package cuda
 import (
 	"cmp"
 	"math"
+	"strings"
 
 	"github.com/shunt/shunt/ops"
 )
@@ -113,7 +114,7 @@ func rotatesFirst(op ops.Attention) bool { return valueSlices(op) > 1 }
 // valueSlices returns how many blocks divide a head's output channels, so that each has its share in registers.
 func valueSlices(op ops.Attention) int { return ceilDiv(op.HeadDim(), 256) }
 
-// The layout of Partial in kernels/attention_decode.cu: for each head of a tile, its channels as float32, 16 bytes of
+// The layout of Partial in kernels/attention_decode.cuh: for each head of a tile, its channels as float32, 16 bytes of
 // padding, its largest score and its sum of weights.
 const decodeTileHeads, partialChannelBytes, partialHeadBytes = 8, 4, 16 + 8
 
@@ -140,6 +141,7 @@ func (p *planner) attendInParts(op ops.Attention, shape constants, args attentio
 }
 
 // attentionDecode plans split-KV attention. A column of its grid is a tile of heads, and a row is a part of a context.
+// Where the card has room, a cluster of rows takes each part.
 func (p *planner) attentionDecode(op ops.Attention, shape constants, args attentionArgs) {
 	const tileHeads, mostParts = decodeTileHeads, 64
 	columns := op.KVHeads() * ceilDiv(op.Heads/op.KVHeads(), tileHeads) * valueSlices(op)
@@ -153,17 +155,36 @@ func (p *planner) attentionDecode(op ops.Attention, shape constants, args attent
 	case short && columns*op.Batch.Decodes.Max > 2*p.multiprocessors:
 		warps = 3 // a block mostly waits to start and to end, so many should run at once
 	}
-	parts := max(1, min(16/warps*p.multiprocessors/columns, mostParts))
-	rows := parts + op.Batch.Decodes.Max // each sequence may round its share up
-	if short {
-		parts, rows = 1, op.Batch.Decodes.Max
+	resident := 1 // blocks on a multiprocessor, as far as registers go
+	if op.HeadDim() <= 128 {
+		resident = 16 / warps
 	}
+	sequences, early := op.Batch.Decodes.Max, p.pdl && !p.followsAttention()
+	cluster, parts := 1, max(1, min(16/warps*p.multiprocessors/columns, mostParts))
+	switch clusters := p.multiprocessors / (columns * p.largestCluster); {
+	case short:
+		parts = 1
+	case early && p.largestCluster > 1 && sequences <= clusters:
+		cluster, parts = p.largestCluster, clusters
+	}
+	rows := parts + sequences - 1 // each sequence but one may round its share up
+
 	partialSize := tileHeads * (partialChannelBytes*op.HeadDim()/valueSlices(op) + partialHeadBytes)
-	p.add(launch{
-		kernel: newKernel("attention_decode", shape, constants{"kWarps": warps, "kParts": parts, "kRotated": rotatesFirst(op)}),
-		blocks: columns, blockRows: rows, threads: 32 * warps,
-		args: []any{args, p.scratch("partials", rows*columns*partialSize), p.scratch("arrivals", rows*columns*4)},
+	shared := (warps+min(cluster-1, 1))*partialSize + (tileHeads+2)*(2*op.HeadDim()+64) // the queries, the key and the value
+	k := newKernel("attention_decode", shape, constants{
+		"kWarps": warps, "kResident": resident, "kCluster": cluster, "kParts": parts, "kSharedBytes": shared,
+		"kRotated": rotatesFirst(op), "kEarly": early,
 	})
+	k.shared = shared
+	p.add(launch{
+		kernel: k, blocks: columns, blockRows: rows * cluster, clusterRows: cluster, threads: 32 * warps,
+		args: []any{args, int32(sequences), p.scratch("partials", rows*columns*partialSize), p.scratch("arrivals", rows*cluster*columns*4)},
+	})
+}
+
+// followsAttention reports whether the last kernel so far is one that may write to a KV cache.
+func (p *planner) followsAttention() bool {
+	return len(p.launches) > 0 && strings.HasPrefix(p.launches[len(p.launches)-1].name, "attention_")
 }
 
 // attentionMMA returns the prefill attention that any card can run.

@@ -108,6 +108,9 @@ func (c *card) load(k kernel) (*driver.Kernel, error) {
 			return nil, err
 		}
 		loaded, err := c.Load(cubin, entry, k.shared)
+		if percent := c.target(Options{}).carveoutOf(k); err == nil && percent > 0 {
+			err = c.PreferCarveout(loaded, percent)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("loading %v: %w", k, err)
 		}

@@ -80,6 +80,18 @@ func (p *planner) linear(op ops.Linear) {
 	if op.Rows.Max == 0 {
 		return
 	}
+	g := p.linearGEMM(op)
+	if p.takesGEMV(op) {
+		p.gemv(nil, g)
+		return
+	}
+	if g.fp8In() {
+		p.castLinearInput(&g, op)
+	}
+	p.gemm(g)
+}
+
+func (t target) linearGEMM(op ops.Linear) gemm {
 	g := gemm{
 		weight: op.Weight, bias: op.Bias.Present(), rowGates: op.Gate.Present(), inRows: op.Rows.Max, inPitch: 2 * op.Weight.K(),
 		args: gemmArgs{in: op.In.Addr, bias: op.Bias.Addr, out: op.Out.Addr, count: op.Rows.Live.Addr, rowGates: op.Gate.Addr, scale: op.Scale},
@@ -96,11 +108,8 @@ func (p *planner) linear(op ops.Linear) {
 	case op.Out.DType == ops.F32:
 		g.mode = storeF32
 	}
-	g.workload = p.denseWorkload(g, op.Rows.Max)
-	if g.fp8In() {
-		p.castLinearInput(&g, op)
-	}
-	p.gemm(g)
+	g.workload = t.denseWorkload(g, op.Rows.Max)
+	return g
 }
 
 // shape returns the constants of kernels/gemm.cuh.
@@ -113,10 +122,15 @@ func (g gemm) shape() constants {
 	}
 }
 
+func (g gemm) argsWithWeights() gemmArgs {
+	args, m := g.args, g.weight
+	args.weight, args.scales, args.zeros, args.rowScales = m.Addr, m.Scales.Addr, m.Zeros.Addr, m.RowScales.Addr
+	return args
+}
+
 // gemm chooses a kernel by the weights' format, the rows and the architecture.
 func (p *planner) gemm(g gemm) {
-	g.args.weight, g.args.scales, g.args.zeros = g.weight.Addr, g.weight.Scales.Addr, g.weight.Zeros.Addr
-	g.args.rowScales = g.weight.RowScales.Addr
+	g.args = g.argsWithWeights()
 	if g.weight.Order.Present() {
 		p.orderInputs(&g)
 	}

@@ -20,11 +20,11 @@ func castIn(op ops.Linear) castOf {
 }
 
 // castAfter returns where a norm is to put the cast of its rows, if a Linear among the next operations will want it.
-func castAfter(norm ops.Norm, rest []ops.Op) (cast castOf, wanted bool) {
+func (t target) castAfter(norm ops.Norm, rest []ops.Op) (cast castOf, wanted bool) {
 	for _, op := range rest {
 		if linear, ok := op.(ops.Linear); ok && linear.Weight.CastsRows() {
 			sameRows := linear.Rows.Live.Addr == norm.Rows.Live.Addr && linear.Rows.Max == norm.Rows.Max
-			return castIn(linear), sameRows && linear.In.Addr == norm.Out.Addr
+			return castIn(linear), sameRows && linear.In.Addr == norm.Out.Addr && !t.takesGEMV(linear)
 		}
 		if !keepsCast(op, norm.Out.Addr) {
 			break

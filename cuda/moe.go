@@ -16,7 +16,7 @@ type routeArgs struct {
 func routing(op ops.Route) (constants, routeArgs) {
 	return constants{
 			"kExperts": op.Logits.Dim(1), "kTopK": op.IDs.Dim(1), "kSigmoid": op.Sigmoid, "kNormalize": op.Normalize,
-			"kGroups": max(op.Groups, 1), "kTopGroups": op.TopGroups, "kBias": op.Bias.Present(), "kLoad": op.Load.Present(),
+			"kGroups": max(op.Groups, 1), "kTopGroups": op.TopGroups, "kScoreBias": op.Bias.Present(), "kLoad": op.Load.Present(),
 			"kGains": op.Gains.Present(), "kSoftplus": op.Softplus, "kHash": op.Hash.Table.Present(),
 		}, routeArgs{
 			op.Logits.Addr, op.Bias.Addr, op.Gains.Addr, op.IDs.Addr, op.Weights.Addr, op.Load.Addr,
@@ -39,6 +39,21 @@ func expertsFollow(r ops.Route, e ops.Experts) bool {
 type groupArgs struct{ tileCount, tiles, gather, scatter, touched uint64 }
 
 type castArgs struct{ in, out, scales uint64 }
+
+// expertGEMMs returns the two GEMMs of some experts, given what they have in common.
+func expertGEMMs(op ops.Experts, both gemm) (up, down gemm) {
+	both.args.scale = 1
+	up, down = both, both
+	up.weight, up.bias, up.activation, up.clampOnly = op.GateUp, op.GateUpBias.Present(), op.Activation, op.ClampOnly
+	up.args.in, up.args.inScales, up.args.out = op.In.Addr, op.InScales.Addr, op.Scratch.Addr
+	up.args.bias, up.args.limit, up.inPitch = op.GateUpBias.Addr, op.Limit, up.inRowBytes()
+	if op.Activation.Mode() == ops.SwiGLU {
+		up.mode = swiGLU
+	}
+	down.weight, down.bias, down.inPitch = op.Down, op.DownBias.Present(), 2*op.Down.K()
+	down.args.in, down.args.bias = op.Scratch.Addr, op.DownBias.Addr
+	return up, down
+}
 
 // experts plans the sort of the choices by expert, after a barrier or their routing if those are given, and
 // two grouped GEMMs: gate and up, then down.
@@ -67,17 +82,11 @@ func (p *planner) experts(before barrier, route *ops.Route, op ops.Experts) {
 		router, sort.threads = *route, 32*tokens
 	}
 
-	tables := gemmArgs{count: groups.tileCount, tiles: groups.tiles, scale: 1}
-	up := gemm{workload: work, args: tables, weight: op.GateUp, mode: swiGLU, gather: true, bias: op.GateUpBias.Present(), clampOnly: op.ClampOnly}
-	up.args.in, up.args.inScales, up.args.gather, up.args.out = op.In.Addr, op.InScales.Addr, groups.gather, op.Scratch.Addr
-	up.args.bias, up.args.limit, up.inPitch = op.GateUpBias.Addr, op.Limit, up.inRowBytes()
-	if up.activation = op.Activation; up.activation.Mode() == ops.Store {
-		up.mode = storeBF16
-	}
-	down := gemm{workload: work, args: tables, weight: op.Down, mode: storeBF16, scatter: true, bias: op.DownBias.Present(), inRows: rows}
-	down.args.in, down.args.scatter, down.args.bias = op.Scratch.Addr, groups.scatter, op.DownBias.Addr
-	down.inPitch = 2 * down.k()
-	up.inRows, up.ordered, down.ordered = rows, op.Ordered.Addr, op.Ordered.Addr
+	up, down := expertGEMMs(op, gemm{
+		workload: work, inRows: rows, ordered: op.Ordered.Addr,
+		args: gemmArgs{count: groups.tileCount, tiles: groups.tiles, gather: groups.gather, scatter: groups.scatter},
+	})
+	up.gather, down.scatter = true, true
 
 	// FP8 weights need FP8 rows. If the dispatch has not quantised them, further blocks of the sort do.
 	var cast castArgs

@@ -13,6 +13,7 @@ import (
 type launch struct {
 	kernel
 	blocks, blockRows int // the grid; blockRows is 0 if it has one axis
+	clusterRows       int // the blocks of a column that form a cluster, if more than one
 	threads           int
 	// args are tensors, lists of tensors, tensor maps, and values laid out as their C++ twins.
 	args []any
@@ -166,6 +167,10 @@ func (p *planner) planNext(list []ops.Op) (int, error) {
 	case ops.Rescale:
 		p.rescale(op)
 	case ops.Norm:
+		if linear, ok := next.(ops.Linear); ok && p.gemvNormalises(op, linear) {
+			p.gemv(&op, p.linearGEMM(linear))
+			return 2, nil
+		}
 		p.residual(barrier{}, nil, &op, list[1:])
 	case ops.Combine:
 		if norm, ok := next.(ops.Norm); ok && normFollows(op, norm) {
@@ -175,6 +180,9 @@ func (p *planner) planNext(list []ops.Op) (int, error) {
 		p.residual(barrier{}, &op, nil, nil)
 	case ops.Route:
 		if experts, ok := next.(ops.Experts); ok && expertsFollow(op, experts) {
+			if p.expertsTakeGEMV(experts) {
+				return len(list) - len(p.expertGEMVs(op, experts, list[2:])), nil
+			}
 			p.experts(barrier{}, &op, experts)
 			return 2, nil
 		}

@@ -110,7 +110,7 @@ func (b *Backend) queue(k *driver.Kernel, l launch, pdl bool) error {
 		}
 	}
 	grid := [2]int{l.blocks, max(l.blockRows, 1)}
-	return b.stream.Launch(k, driver.Launch{Grid: grid, Threads: l.threads, Shared: l.shared, Args: args, PDL: pdl})
+	return b.stream.Launch(k, driver.Launch{Grid: grid, ClusterRows: l.clusterRows, Threads: l.threads, Shared: l.shared, Args: args, PDL: pdl})
 }
 
 // encode returns the bytes of a kernel's argument.

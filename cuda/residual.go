@@ -51,7 +51,7 @@ func (p *planner) residual(before barrier, c *ops.Combine, n *ops.Norm, rest []o
 	if n != nil {
 		rows, stream = n.Rows, n.In
 		norm = normArgs{n.Pick.Addr, n.Weight.Addr, n.Out.Addr, fp8Rows{}, n.Eps}
-		if cast, wanted := castAfter(*n, rest); wanted {
+		if cast, wanted := p.castAfter(*n, rest); wanted {
 			norm.cast, shape["kCast"], shape["kPortable"] = cast.fp8Rows, true, p.portable
 			p.cast.castOf, p.cast.count = cast, rows.Live.Addr
 		}

@@ -34,7 +34,7 @@ func (p *planner) hyperConnection(op ops.HyperConnection, rest []ops.Op) {
 
 	threads, mixingBlocks := rowThreads(hidden), 0
 	own := constants{"kThreads": threads, "kIterations": op.Iterations, "kNorm": op.Norm.Present(), "kCast": false, "kPortable": false}
-	if cast, wanted := castAfter(ops.Norm{Rows: op.Rows, Out: op.Out}, rest); wanted {
+	if cast, wanted := p.castAfter(ops.Norm{Rows: op.Rows, Out: op.Out}, rest); wanted {
 		args.cast, own["kCast"], own["kPortable"] = cast.fp8Rows, true, p.portable
 		p.cast.castOf, p.cast.count = cast, op.Rows.Live.Addr
 	}

@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(1024)
 
   int routed = kNoExpert;
   if constexpr (kRoute) {
-    if (warp < firstCount) routed = route.choose(warp);
+    if (warp < firstCount) routed = route.run(warp);
     if (laneId() >= kTopK) routed = kNoExpert;
   }
   const auto forEachChoice = [&](auto visit) {

@@ -9,5 +9,5 @@ template <class Shape>
 __global__ void moe_route(const int* rows, Route<Shape> r) {
   const int row = blockIdx.x * (blockDim.x / 32) + warpId(), live = *rows;
   pdlWait();
-  if (row < live) r.choose(row);
+  if (row < live) r.run(row);
 }

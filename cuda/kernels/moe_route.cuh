@@ -3,7 +3,7 @@
 //
 // Shape:
 //   kExperts, kTopK
-//   kSigmoid             weights are sigmoids, not a softmax; kBias adds a bias to the score, not the weight
+//   kSigmoid             weights are sigmoids, not a softmax; kScoreBias adds a bias to the score, not the weight
 //   kSoftplus            with kSigmoid: the root of the softplus takes the sigmoid's place
 //   kHash                with kSigmoid: a table gives each token its experts
 //   kNormalize           divide the chosen weights by their sum
@@ -22,7 +22,7 @@ template <class Shape>
 struct Route {
   static constexpr int kExperts = Shape::kExperts, kTopK = Shape::kTopK, kGroups = Shape::kGroups;
   static constexpr int kTopGroups = Shape::kTopGroups;
-  static constexpr bool kSigmoid = Shape::kSigmoid, kNormalize = Shape::kNormalize, kBias = Shape::kBias;
+  static constexpr bool kSigmoid = Shape::kSigmoid, kNormalize = Shape::kNormalize, kBias = Shape::kScoreBias;
   static constexpr bool kLoad = Shape::kLoad;
 
   static constexpr int kLaneExperts = ceilDiv(kExperts, 32);
@@ -79,8 +79,14 @@ struct Route {
     }
   }
 
-  // Writes a row's ids and weights. The whole warp calls it, and lane k gets choice k.
-  DEVICE int choose(int row) const {
+  // A choice of an expert. A softmax over all experts also needs their largest logit, and the sum of their shares.
+  struct Choice {
+    int id;
+    float score, largest, total;
+  };
+
+  // The whole warp calls each of these three. Lane k has choice k, and the lanes from kTopK on have expert 0.
+  DEVICE Choice choose(int row) const {
     const int lane = laneId();
     const float* own = logits + row * kExperts;
     u32 keys[kLaneExperts], best = kTaken;
@@ -122,15 +128,29 @@ struct Route {
       const int token = tokens[row * tokenStride];
       id = table[(token < 0 ? last[~token] : token) * kTopK + lane];
     }
+    return {id, score, largest, total};
+  }
 
-    if (kNormalize) largest = __shfl_sync(kAllLanes, score, 0);
-    const float share = lane >= kTopK ? 0 : kSigmoid ? affinity(fmaxf(own[id], -infinity())) : expf(score - largest);
-    if (kNormalize) total = reduceLanes(share, Sum()) + (kSigmoid ? 1e-20f : 0);
-    if (lane < kTopK) {
-      ids[row * kTopK + lane] = id;
-      weights[row * kTopK + lane] = Shape::kGains ? share / total * gains[id] : share / total;
-      if (kLoad) atomicAdd(load + id, 1);
-    }
-    return id;
+  DEVICE float weigh(int row, Choice c) const {
+    if (kNormalize) c.largest = __shfl_sync(kAllLanes, c.score, 0);
+    const float share = laneId() >= kTopK ? 0
+                        : kSigmoid        ? affinity(fmaxf(logits[row * kExperts + c.id], -infinity()))
+                                          : expf(c.score - c.largest);
+    if (kNormalize) c.total = reduceLanes(share, Sum()) + (kSigmoid ? 1e-20f : 0);
+    return Shape::kGains ? share / c.total * gains[c.id] : share / c.total;
+  }
+
+  DEVICE void store(int row, int id, float weight) const {
+    if (laneId() >= kTopK) return;
+    ids[row * kTopK + laneId()] = id;
+    weights[row * kTopK + laneId()] = weight;
+    if (kLoad) atomicAdd(load + id, 1);
+  }
+
+  // Does all three, and returns the lane's expert.
+  DEVICE int run(int row) const {
+    const Choice choice = choose(row);
+    store(row, choice.id, weigh(row, choice));
+    return choice.id;
   }
 };

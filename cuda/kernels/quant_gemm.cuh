@@ -118,8 +118,9 @@ struct Quant {
     // Returns the place of a channel's scale in the table. Past K it gives the last block's.
     DEVICE u32 index(int channel) const { return first + min(channel / kGroup, kBlocks - 1) * (kBundled ? 8 : 1); }
 
-    DEVICE StoredScale at(const Gemm<Shape>& p, int channel) const {
-      const u32 i = index(channel);
+    // Returns a channel's scale, or that of so many blocks further.
+    DEVICE StoredScale at(const Gemm<Shape>& p, int channel, int further = 0) const {
+      const u64 i = u64(index(channel)) + further * (kBundled ? 8 : 1);
       const u32 bits = kScaleBytes == 4   ? static_cast<const u32*>(p.scales)[i]
                        : kScaleBytes == 2 ? static_cast<const bf16*>(p.scales)[i]
                                           : static_cast<const unsigned char*>(p.scales)[i];

@@ -21,6 +21,23 @@ struct Merged {
     largest = top, total = fmaf(total, keep, weight.y * take);
   }
 
+  // Merges results in shared memory. It is faster than adding them in turn, since no step waits for the one before.
+  template <int kParts, class Find>
+  static DEVICE Merged of(Find find) {
+    Merged m;
+    m.largest = -3e38f;  // finite, even if all are empty
+#pragma unroll
+    for (int i = 0; i < kParts; i++) m.largest = fmaxf(m.largest, find(i).weight->x);
+#pragma unroll
+    for (int i = 0; i < kParts; i++) {
+      const float4 o = *find(i).out;
+      const float take = exp2Fast(find(i).weight->x - m.largest);
+      m.out = {fmaf(o.x, take, m.out.x), fmaf(o.y, take, m.out.y), fmaf(o.z, take, m.out.z), fmaf(o.w, take, m.out.w)};
+      m.total = fmaf(find(i).weight->y, take, m.total);
+    }
+    return m;
+  }
+
   // Adds what other blocks have written. find(part) gives the addresses of a part's channels and of its weight.
   template <int kBatch, class Find>
   DEVICE void addParts(int parts, Find find) {

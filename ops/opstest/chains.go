@@ -91,7 +91,8 @@ func chainCases() []testCase {
 	cases := slices.Concat(
 		forMaxima("Chain/mlp_hidden=136", maxima, func(r *rig, most int) { r.mlpChain(most, 136, 72).test(r) }),
 		forMaxima("Chain/mlp_hidden=2880", []int{1, 2, 8, 16}, func(r *rig, most int) { r.mlpChain(most, 2880, 24).test(r) }),
-		forMaxima("Chain/head", []int{1, 8, 64}, testHeadChain))
+		forMaxima("Chain/head", []int{1, 8, 64}, testHeadChain),
+		oneTokenCases())
 	for _, c := range []struct {
 		shape  expertsShape
 		maxima []int

@@ -26,6 +26,13 @@ func (c *Context) Load(cubin []byte, name string, shared int) (*Kernel, error) {
 	return k, c.call(cu.FuncSetAttribute, k.handle, maxDynamicShared, uintptr(shared))
 }
 
+// PreferCarveout asks that a kernel run with some percentage of the most shared memory that a multiprocessor can have.
+// The rest is its L1 cache.
+func (c *Context) PreferCarveout(k *Kernel, percent int) error {
+	const preferredSharedMemoryCarveout = 9
+	return c.call(cu.FuncSetAttribute, k.handle, preferredSharedMemoryCarveout, uintptr(percent))
+}
+
 // LoadModule loads a cubin with several kernels, and returns its CUmodule and each kernel, ready to run.
 func (c *Context) LoadModule(cubin []byte, names []string) (module uintptr, kernels map[string]*Kernel, err error) {
 	if err := c.call(cu.ModuleLoadData, uintptr(unsafe.Pointer(&module)), uintptr(unsafe.Pointer(&cubin[0]))); err != nil {
@@ -45,6 +52,7 @@ func (c *Context) LoadModule(cubin []byte, names []string) (module uintptr, kern
 // Launch is one run of a kernel.
 type Launch struct {
 	Grid            [2]int
+	ClusterRows     int // the blocks along the grid's second axis that form a cluster, if more than one
 	Threads, Shared int
 	Args            [][]byte
 	// PDL asks for a programmatic dependent launch: the kernel starts once the kernel before it allows, and not only
@@ -64,7 +72,18 @@ type launchConfig struct {
 // launchAttribute is CUlaunchAttribute.
 type launchAttribute struct {
 	id    uint64
-	value [8]uint64
+	value [16]uint32
+}
+
+func (l Launch) attributes() (list []launchAttribute) {
+	const clusterDimension, programmaticStreamSerialization = 4, 6
+	if l.ClusterRows > 1 {
+		list = append(list, launchAttribute{clusterDimension, [16]uint32{1, uint32(l.ClusterRows), 1}})
+	}
+	if l.PDL {
+		list = append(list, launchAttribute{programmaticStreamSerialization, [16]uint32{1}})
+	}
+	return list
 }
 
 // Launch queues a kernel.
@@ -83,9 +102,8 @@ func (s Stream) Launch(k *Kernel, l Launch) error {
 		grid: [3]uint32{uint32(l.Grid[0]), uint32(l.Grid[1]), 1}, block: [3]uint32{uint32(l.Threads), 1, 1},
 		shared: uint32(l.Shared), stream: s.handle,
 	}
-	if l.PDL {
-		const programmaticStreamSerialization = 6
-		config.attributes, config.numAttributes = &launchAttribute{id: programmaticStreamSerialization, value: [8]uint64{1}}, 1
+	if attributes := l.attributes(); len(attributes) > 0 {
+		config.attributes, config.numAttributes = &attributes[0], uint32(len(attributes))
 		pinner.Pin(config.attributes)
 	}
 	return s.c.call(cu.LaunchKernelEx, uintptr(unsafe.Pointer(&config)), k.handle, uintptr(unsafe.Pointer(&args[0])), 0)
