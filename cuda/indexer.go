@@ -28,7 +28,7 @@ func (p *planner) indexer(op ops.Indexer) {
 	if op.Block > 1 { // rows are many and short, and small blocks all fit the card at once
 		selectThreads = 128
 	}
-	pick := newKernel("indexer_select", shape, constants{"kThreads": selectThreads, "kCluster": cluster})
+	pick := newKernel("indexer_select", shape, constants{"kThreads": selectThreads, "kCluster": cluster, "kMostAlone": mostSelectedAlone})
 
 	for first := 0; first < b.Tokens.Max; first += round {
 		tokens := min(round, b.Tokens.Max-first)
@@ -72,11 +72,13 @@ func (t target) indexerScoreWGMMA(op ops.Indexer, shape constants) launch {
 	return launch{kernel: k, blocks: t.multiprocessors, threads: (consumers + 1) * warpgroup}
 }
 
+// mostSelectedAlone is the candidates that a block goes through in the time of a cluster's barriers.
+const mostSelectedAlone = 16 << 10
+
 // selectCluster returns how many blocks share a row of picks: several if few long rows would leave the card idle.
 func (t target) selectCluster(rows, candidates int) int {
-	const leastSlice = 1024
 	cluster := 1
-	for cluster < t.largestCluster && rows*cluster <= t.multiprocessors && 2*cluster*leastSlice <= candidates {
+	for cluster < t.largestCluster && rows*cluster <= t.multiprocessors && candidates > mostSelectedAlone {
 		cluster *= 2
 	}
 	return cluster

@@ -4,7 +4,8 @@
 // It sorts nothing. A radix select finds the least score that is picked, 11 bits at a time. Then each warp takes a run
 // of the candidates, and writes those that reach it in their order, of the ties only the first few.
 //
-// Shape: that of indexer.cuh; kThreads; kCluster, which is 1 on cards without clusters.
+// Shape: that of indexer.cuh; kThreads; kCluster, which is 1 on cards without clusters; kMostAlone, the
+// candidates up to which one block is faster than a cluster.
 #include "gemm_cluster.cuh"
 #include "indexer.cuh"
 
@@ -20,23 +21,29 @@ struct IndexerSelect {
 
   static_assert(kThreadDigits % 4 == 0, "counts are read four at a time");
 
-  static DEVICE void syncRow() {
-    if constexpr (kCluster > 1) syncCluster();
-    else __syncthreads();
+  bool alone;  // this block has the whole row, and the others of its cluster have returned
+
+  DEVICE void syncRow() const {
+    if constexpr (kCluster > 1) {
+      if (!alone) return syncCluster();
+    }
+    __syncthreads();
   }
 
   // Returns the sum of some counts over the first so many of the row's blocks.
-  static DEVICE uint4 addBlocks(const uint4& counts, int blocks) {
-    if constexpr (kCluster == 1) return blocks > 0 ? counts : uint4{};
-    else {
-      uint4 sum = {};
+  DEVICE uint4 addBlocks(const uint4& counts, int blocks) const {
+    if constexpr (kCluster > 1) {
+      if (!alone) {
+        uint4 sum = {};
 #pragma unroll
-      for (int block = 0; block < kCluster; block++) {
-        const uint4 x = loadFromTwin(counts, block);
-        if (block < blocks) sum = {sum.x + x.x, sum.y + x.y, sum.z + x.z, sum.w + x.w};
+        for (int block = 0; block < kCluster; block++) {
+          const uint4 x = loadFromTwin(counts, block);
+          if (block < blocks) sum = {sum.x + x.x, sum.y + x.y, sum.z + x.z, sum.w + x.w};
+        }
+        return sum;
       }
-      return sum;
     }
+    return blocks > 0 ? counts : uint4{};
   }
 
   // The scores of candidates `first` to first + 3, as far as they lie before `end`.
@@ -73,7 +80,7 @@ struct IndexerSelect {
   }
 
   // The digits start at bits 21, 10 and 0. The last two share a bit, which does no harm.
-  static DEVICE Threshold findThreshold(const u32* scores, int begin, int end) {
+  DEVICE Threshold findThreshold(const u32* scores, int begin, int end) const {
     __shared__ uint4 histograms[2][kDigits / 4];  // other blocks may still read that of the pass before
     __shared__ Threshold narrowed;
     Threshold found = {0, kTopK};
@@ -113,7 +120,7 @@ struct IndexerSelect {
     return found;
   }
 
-  static DEVICE void writePicks(const u32* scores, int blockBegin, int blockEnd, Threshold least, int* picks) {
+  DEVICE void writePicks(const u32* scores, int blockBegin, int blockEnd, Threshold least, int* picks) const {
     const int run = ceilDiv(blockEnd - blockBegin, 4 * kThreads) * 128;
     const int begin = blockBegin + warpId() * run, end = min(begin + run, blockEnd);
     int above = 0, tied = 0;
@@ -126,7 +133,7 @@ struct IndexerSelect {
     syncRow();
     // From here on they count the candidates before those that the warp is at.
     const uint4 earlier = addBlocks(ofBlock, blockIdx.x % kCluster);
-    above = earlier.x + __shfl_sync(kAllLanes, aboveBefore, 0),
+    above = earlier.x + __shfl_sync(kAllLanes, aboveBefore, 0);
     tied = earlier.y + __shfl_sync(kAllLanes, tiedBefore, 0);
 
     constexpr int kTie = 1 << 16;  // so that one scan adds up both counts
@@ -145,7 +152,7 @@ struct IndexerSelect {
       }
       above += all % kTie, tied += all / kTie;
     });
-    if constexpr (kCluster > 1) syncCluster();  // other blocks may still read this one's counts
+    if (!alone) syncRow();  // other blocks may still read this one's counts
   }
 };
 
@@ -167,7 +174,9 @@ __cluster_dims__(Shape::kCluster, 1, 1)
     return;
   }
   const u32* scores = a.scoresOf(row, picker);
-  const int slice = ceilDiv(candidates, 128 * kCluster) * 128, begin = block * slice;
+  const Select select = {kCluster == 1 || candidates <= Shape::kMostAlone};
+  if (select.alone && block > 0) return;
+  const int slice = select.alone ? candidates : ceilDiv(candidates, 128 * kCluster) * 128, begin = block * slice;
   const int end = max(min(begin + slice, candidates), begin);
-  Select::writePicks(scores, begin, end, Select::findThreshold(scores, begin, end), picks);
+  select.writePicks(scores, begin, end, select.findThreshold(scores, begin, end), picks);
 }
