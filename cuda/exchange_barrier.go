@@ -47,7 +47,7 @@ func (b barrier) threads() int {
 	return max(signals, awaits)
 }
 
-type signalArgs struct{ round, counts, poison uint64 }
+type signalArgs struct{ round, readers, counts, poison uint64 }
 
 type awaitArgs struct {
 	round, flags, counts, waited, idle, watch uint64
@@ -69,7 +69,7 @@ func (p *planner) barrierArgs(b barrier) (constants, []int32) {
 	}{healthArgs: p.health}
 	flags, peers := make([]uint64, max(signals, 1)), make([]int32, 2*ceilDiv(max(awaits, 1), 2)) // the struct ends on 8 bytes
 	if s := b.signal; s != nil {
-		head.signalArgs, shape["kCounts"] = signalArgs{s.Round.Addr, s.Counts.Addr, ops.Poison + uint64(s.Rank)}, s.Counts.Len()
+		head.signalArgs, shape["kCounts"] = signalArgs{s.Round.Addr, p.scratch("finished blocks", 4), s.Counts.Addr, ops.Poison + uint64(s.Rank)}, s.Counts.Len()
 		for i, flag := range s.Flags {
 			flags[i] = flag.Addr
 		}

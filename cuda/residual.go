@@ -32,7 +32,7 @@ func normReads(c ops.Combine, n ops.Norm) bool {
 }
 
 // residual plans a combine, a norm, or both. The norm also casts its rows, if one of the operations that follow needs that.
-// If a barrier comes before the combine, one block does it all.
+// If a barrier comes before the combine, one block does it all, or without a norm a few.
 func (p *planner) residual(before barrier, c *ops.Combine, n *ops.Norm, rest []ops.Op) {
 	var rows ops.Count
 	var stream ops.Tensor
@@ -56,14 +56,18 @@ func (p *planner) residual(before barrier, c *ops.Combine, n *ops.Norm, rest []o
 			p.cast.castOf, p.cast.count = cast, rows.Live.Addr
 		}
 	}
+	splits, threads := 1, rowThreads(stream.Dim(1))
 	if before.await != nil {
 		most = 1
 	}
-	threads := rowThreads(stream.Dim(1))
+	// One multiprocessor takes a microsecond to load the outputs of a wide row.
+	if part := rowThreads(ceilDiv(stream.Dim(1), waitingBlocks)); before.await != nil && n == nil && part >= before.threads() {
+		splits, threads = min(ceilDiv(stream.Dim(1), 8*part), waitingBlocks), part
+	}
 	barrierShape, barrierArgs := p.barrierArgs(before)
 	p.add(launch{
-		kernel: newKernel("residual", shape, barrierShape, constants{"kHidden": stream.Dim(1), "kThreads": threads}),
-		blocks: min(rows.Max, most), threads: threads, args: []any{rows.Live, stream, combine, norm, barrierArgs},
+		kernel: newKernel("residual", shape, barrierShape, constants{"kHidden": stream.Dim(1), "kThreads": threads, "kSplits": splits}),
+		blocks: min(rows.Max, most), blockRows: splits, threads: threads, args: []any{rows.Live, stream, combine, norm, barrierArgs},
 	})
 }
 

@@ -26,7 +26,7 @@
 constexpr u64 kPoison = ~0xffffull;
 
 struct Signal {
-  u32* round;
+  u32 *round, *readers;  // the latter is zero between kernels
   const u32* counts;
   u64 poison;
 };
@@ -72,13 +72,13 @@ struct Barrier<Shape, true> {
   }
 
   // Runs it at the start of a kernel, before its pdlWait. So the next kernel does not start, and holds no
-  // multiprocessor, until the wait has ended. With a signal there must be one block. Of several that wait, any may fail
-  // the rank.
+  // multiprocessor, until the wait has ended. Of several blocks the first signals and reports, and all wait.
+  // Any may fail the rank.
   DEVICE void runFirst() const {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-    run(blockIdx.x == 0);
+    run(blockIdx.x + blockIdx.y == 0, gridDim.x * gridDim.y);
     __syncthreads();
   }
 
@@ -99,7 +99,7 @@ struct Barrier<Shape, true> {
     if (last) run();
   }
 
-  DEVICE void run(bool reports = true) const {
+  DEVICE void run(bool leads = true, u32 blocks = 1) const {
     constexpr int kFine = 0x7fffffff;
     __shared__ int worst;  // cause << 16 | rank, so that the least has the lowest cause
     __shared__ u64 longest;
@@ -110,8 +110,8 @@ struct Barrier<Shape, true> {
     const u32 rows = i < kSignals ? signal.counts[i % kCounts] : 0;
     __syncthreads();
 
-    if (i < kSignals) {
-      if (i == 0) *signal.round = round;
+    if (i < kSignals && leads) {
+      if (i == 0 && blocks == 1) *signal.round = round;
       const u64 flag = before.failed ? signal.poison : u64(round) << 32 | rows;
       asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(flags.at[i]), "l"(flag) : "memory");
     }
@@ -140,10 +140,12 @@ struct Barrier<Shape, true> {
     if (await.idle && waited) atomicMax(&longest, waited);
     __syncthreads();
 
+    // The round moves on only once every block has read it.
+    if (kSignals && i == 0 && blocks > 1 && atomicInc(signal.readers, blocks - 1) == blocks - 1) *signal.round = round;
     if (i >= kAwaits) return;
     count(i) = worst == kFine ? u32(flag) : 0;
     if (worst != kFine && i == 0) health.fail(worst >> 16, worst & 0xffff, await.phase);
-    if (!reports) return;
+    if (!leads) return;
     await.counts[i] = count(i);
     if (await.waited) atomicAdd(await.waited + peers.at[i], waited);
     if (await.idle && i == 0) atomicAdd(await.idle, longest);

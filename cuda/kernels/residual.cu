@@ -8,6 +8,7 @@
 //
 // Shape:
 //   kHidden, kThreads
+//   kSplits   the blocks that share a row
 //   kTopK     the choices of a token, or 0 for no combine
 //   kStore    the stream is BF16, and the sum replaces it; with kAddend, a row of `addend` is added
 //   kEager    load the rows of absent experts too, which spares waiting for the ids
@@ -72,10 +73,14 @@ __global__ void __launch_bounds__(Shape::kThreads, 1)
              const __grid_constant__ Barrier<Shape> barrier) {
   constexpr int kHidden = Shape::kHidden, kThreads = Shape::kThreads, kTopK = Shape::kTopK;
   constexpr bool kStore = Shape::kStore, kAddend = Shape::kAddend, kNorm = Shape::kNorm, kPick = Shape::kPick;
-  constexpr int kVecs = ceilDiv(kHidden, 8 * kThreads);  // of each thread
+  constexpr int kSplits = Shape::kSplits;
+  static_assert(kSplits == 1 || !kNorm, "a norm needs its whole row");
+  constexpr int kVecs = ceilDiv(kHidden, 8 * kThreads * kSplits);  // of each thread
 
   const int live = *rows;
-  const auto channel = [](int j) { return 8 * int(threadIdx.x + j * kThreads); };
+  const auto channel = [](int j) {
+    return 8 * int(threadIdx.x + (j * kSplits + (kSplits > 1 ? blockIdx.y : 0)) * kThreads);
+  };
   Vec8 x[kVecs], weight[kVecs];
 #pragma unroll
   for (int j = 0; j < kVecs; j++) {
