@@ -35,7 +35,7 @@ func oneTokenCases() []testCase {
 		{route: routeShape{experts: 12, topK: 1}, extras: extras{activation: ops.SquaredReLU}, latent: true},
 		{route: routeShape{experts: 16, topK: 4, normalize: true}, extras: extras{packing: int4s(32, ops.F16, true)}, shared: true},
 	} {
-		name := "OneToken/" + s.route.String() + s.extras.String() + when(s.shared, "_shared") + when(s.latent, "_latent")
+		name := "OneToken/" + s.route.String() + s.String() + when(s.shared, "_shared") + when(s.latent, "_latent")
 		cases = append(cases, testCase{name, func(r *rig) { s.chain(r).test(r) }})
 	}
 	return cases
