@@ -77,13 +77,22 @@ func (t target) denseWorkload(g gemm, rows int) workload {
 	return tall.workload
 }
 
-// tooNarrow reports whether quant_gemm_wgmma or quant_gemm_w4a16, whose tiles have 64 rows of weights or more, would leave most
-// multiprocessors idle. It is then faster to take a few rows through quant_gemm_stream in several tiles.
+// tooNarrow reports whether a kernel on wgmma would leave most multiprocessors idle, while each of the others goes through all of K.
+// It is then faster to take a few rows through gemm_stream or quant_gemm_stream, which split K, in several tiles.
 func (t target) tooNarrow(g gemm, rows int) bool {
 	m := g.weight
-	eightBits := m.Format != ops.Unquantized && m.Format != ops.QuantBlocks && m.Format.Bits() == 8 && !g.fp8In()
-	fewRows := eightBits && rows <= 64 || fourBits(m) && rows <= 32
-	return fewRows && t.tma && !t.deterministic && rows > t.streamRows() && 4*g.columnTiles(64) <= t.multiprocessors
+	if !t.tma || t.deterministic || rows <= t.streamRows() || m.Format == ops.QuantBlocks || g.fp8In() {
+		return false
+	}
+	if m.Format == ops.Unquantized { // such as a router
+		blocks := ceilDiv(rows, t.streamRows()) * g.columnTiles(streamColumns)
+		return rows <= mostTileRows && g.k() >= 1024 && 2*blocks <= t.multiprocessors
+	}
+	mostRows := 64
+	if fourBits(m) {
+		mostRows = 32
+	}
+	return rows <= mostRows && 4*g.columnTiles(64) <= t.multiprocessors
 }
 
 // cost estimates a GEMM's time as the rows of operands that the busiest multiprocessor loads.
