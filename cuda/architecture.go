@@ -13,6 +13,18 @@ const LeastCapability = 80
 // leastSharedMemory is the most that a block may have on consumer cards. All kernels but Hopper's own keep within it.
 const leastSharedMemory = 99 << 10
 
+// pairedSharedMemory returns the most that a block may have for two to fit a multiprocessor, where each takes 1 KB more.
+func pairedSharedMemory(capability int) int {
+	whole := 100 << 10
+	switch {
+	case capability == 80 || capability == 87:
+		whole = 164 << 10
+	case capability >= 90 && capability < 120:
+		whole = 228 << 10
+	}
+	return whole/2 - 1<<10
+}
+
 // architecture is a generation of cards.
 type architecture struct {
 	capability int    // of its first cards
@@ -36,7 +48,7 @@ type kernelSet struct {
 	tiledQuantGEMM   func(*planner, gemm)
 	prefillAttention func(*planner, ops.Attention, constants, attentionArgs) (l launch, rotatesQueries bool)
 
-	wideHeadRows int // of a tile of prefill attention with heads of 512: as many as shared memory holds
+	wideHeadRows int // of attention with heads of 512: as many as shared memory holds beside two tiles of keys
 
 	largestCluster int // of blocks that read each other's shared memory
 	carveout       int // for carveoutOf
@@ -52,8 +64,8 @@ type kernelSet struct {
 var (
 	// portableKernels need only mma.sync and cp.async.
 	portableKernels = kernelSet{
-		tiledGEMM: (*planner).gemmMMA, tiledFP8GEMM: (*planner).fp8GEMMStream,
-		tiledQuantGEMM: (*planner).quantGEMMStream, prefillAttention: (*planner).attentionMMA,
+		tiledGEMM: (*planner).gemmMMA, tiledFP8GEMM: (*planner).fp8GEMMMMA,
+		tiledQuantGEMM: (*planner).quantGEMMMMA, prefillAttention: (*planner).attentionMMA,
 		wideHeadRows: 32, largestCluster: 1, leastTileRows: 64, widestTile: 128,
 	}
 	hopperKernels = kernelSet{
@@ -69,6 +81,7 @@ type target struct {
 	kernelSet
 	sm              string // NVRTC's name for the card, such as "sm_90a"
 	multiprocessors int
+	pairedShared    int  // as pairedSharedMemory
 	pdl             bool // a kernel may start while the one before it runs
 	deterministic   bool
 	portable        bool // kernels use only the instructions of sm_80
@@ -89,6 +102,7 @@ func newTarget(capability, multiprocessors, driverVersion int, o Options) target
 	return target{
 		kernelSet: a.kernels, sm: fmt.Sprintf("sm_%d%s", capability, a.suffix), multiprocessors: multiprocessors,
 		pdl: a.pdl && driverVersion >= pdlInGraphs, deterministic: o.Deterministic, portable: o.Portable,
+		pairedShared: pairedSharedMemory(capability),
 	}
 }
 

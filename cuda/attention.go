@@ -196,16 +196,11 @@ func (p *planner) attentionMMA(op ops.Attention, shape constants, args attention
 
 // mmaAttention returns a launch without its grid and its arguments, and the constants and the rows of its tile.
 func (p *planner) mmaAttention(op ops.Attention, shape constants, parts int) (l launch, tile constants, rows int) {
-	rows, keys, sharedQueries := 64, 64, 0
-	if valueSlices(op) > 1 {
-		rows, keys, sharedQueries = p.wideHeadRows, 16, p.wideHeadRows
-	} else if op.HeadDim() > 128 {
-		keys, sharedQueries = 32, rows
-	}
-	tile = constants{"kTileRows": rows, "kTileKeys": keys, "kParts": parts}
-	k := newKernel("attention_mma", shape, tile, constants{"kDecodesToo": p.deterministic, "kBidirectional": op.Bidirectional})
-	k.shared = (4*keys + sharedQueries) * (2*op.HeadDim() + 16)
-	return launch{kernel: k, threads: 2 * rows}, tile, rows
+	s := p.tileMMAAttention(op, parts)
+	tile = constants{"kTileRows": s.rows, "kTileKeys": s.keys, "kParts": parts}
+	k := newKernel("attention_mma", shape, tile, s.shape(), constants{"kDecodesToo": p.deterministic, "kBidirectional": op.Bidirectional})
+	k.shared = s.sharedBytes(op.HeadDim())
+	return launch{kernel: k, threads: 2 * s.rows / s.slabs}, tile, s.rows
 }
 
 // attentionWGMMA is attentionMMA for Hopper, which has a kernel of its own for the usual sizes of a head.

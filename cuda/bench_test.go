@@ -1,11 +1,14 @@
 package cuda
 
 import (
+	"flag"
 	"slices"
 	"testing"
 
 	"github.com/shunt/shunt/ops"
 )
+
+var timePortable = flag.Bool("portable", false, "time the kernels that every card has, even on Hopper")
 
 // stopwatch times programs on the card, for a benchmark.
 type stopwatch struct {
@@ -16,7 +19,7 @@ type stopwatch struct {
 
 // newStopwatch skips the benchmark where there is no card.
 func newStopwatch(b *testing.B) stopwatch {
-	backend, err := New(Options{})
+	backend, err := New(Options{Portable: *timePortable})
 	if err != nil {
 		b.Skip(err)
 	}
@@ -53,13 +56,13 @@ func (s stopwatch) timeKernels(fills, list []ops.Op, timed func(name string) boo
 
 // time reports the microseconds for each of a program's operations, and returns the seconds for all.
 func (s stopwatch) time(program ops.Program, operations int) float64 {
-	flag := s.New(ops.I32, 1)
+	word := s.New(ops.I32, 1)
 	s.check(s.Err)
 	run := func(times int) {
 		for range times {
 			s.check(program.Run())
 		}
-		s.check(s.backend.Read(make([]byte, 4), flag)()) // waits for the runs
+		s.check(s.backend.Read(make([]byte, 4), word)()) // waits for the runs
 	}
 	run(1)
 	s.b.ResetTimer()

@@ -20,6 +20,20 @@ func TestOperations(t *testing.T) {
 	}
 }
 
+// TestLargestTiles runs the portable kernels with the tiles of a long prefill, for which the cases are otherwise too small.
+func TestLargestTiles(t *testing.T) {
+	for name, capability := range map[string]int{"consumer": 89, "datacenter": 100} {
+		open := func(t *testing.T, deterministic bool) backendtest.Open {
+			gpu := backendtest.GPU(t, cuda.Options{Portable: true, Deterministic: deterministic})
+			return func(t *testing.T) ops.Backend { return cuda.OnOneMultiprocessor(gpu(t), capability) }
+		}
+		t.Run(name, func(t *testing.T) {
+			opstest.Run(t, open(t, false))
+			opstest.RunInvariant(t, open(t, true))
+		})
+	}
+}
+
 // TestQuickPrompts runs the forms that a deterministic back end has for prompts.
 func TestQuickPrompts(t *testing.T) {
 	opstest.RunPrompts(t, backendtest.GPU(t, cuda.Options{Deterministic: true}))

@@ -144,7 +144,7 @@ func (p *planner) gemm(g gemm) {
 		p.fp8GEMMStream(g)
 	case g.fp8In():
 		p.tiledFP8GEMM(p, g)
-	case quantised && (fewRows || fourBits(g.weight)):
+	case quantised && (fewRows || fourBits(g.weight) && p.wgmma):
 		p.quantGEMMStream(g)
 	case quantised:
 		p.tiledQuantGEMM(p, g)
@@ -162,12 +162,4 @@ func (p *planner) gemmStream(g gemm) {
 		kernel: newKernel("gemm_stream", g.shape(), revisits, constants{"kWarps": warps, "kBatch": batch}),
 		blocks: g.columnTiles(streamColumns), blockRows: tiles, threads: 32 * warps, args: []any{g.args},
 	})
-}
-
-func (p *planner) gemmMMA(g gemm) {
-	const stages = 3
-	columns := p.tileColumns(g)
-	k := newKernel("gemm_mma", g.shape(), constants{"kTileColumns": columns, "kStages": stages, "kRowsFirst": g.rowsFirst()})
-	k.shared = stages * (g.tileRows + columns) * panelRowBytes
-	p.add(launch{kernel: k, blocks: g.mostTiles * g.columnTiles(columns), threads: 128, args: []any{g.args}})
 }

@@ -1,4 +1,4 @@
-// A GEMM of FP8 rows and FP8 weights: of a few rows on Hopper, and of any number on other cards. Its operands and its
+// A GEMM of FP8 rows and FP8 weights: of a few rows, or of too few tiles to fill the card. Its operands and its
 // epilogues are those of gemm_fp8.cu.
 //
 // A block takes kSlabs "slabs" of 16 rows of weights, each the M side of an mma, and kRows input rows, eight to its N

@@ -1,4 +1,4 @@
-// A quantised GEMM: of a few rows on Hopper, and of any number on other cards. It serves dense layers and, grouped by
+// A quantised GEMM: of a few rows, or of too few tiles to fill the card. It serves dense layers and, grouped by
 // expert, MoE layers. The epilogue may add a bias, accumulate, or apply SwiGLU, for which a matrix has 2 kN rows.
 //
 //   in: [rows, kK] bf16; weight: [experts, kN, kK] in a format of quant_gemm.cuh, with scales
