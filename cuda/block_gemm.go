@@ -130,7 +130,7 @@ func (p *planner) blockGEMMMMA(b blockPart) {
 	stageK := max(b.upper.blockK(), b.lower.blockK(), blockStepK)
 	shared := func(slabs int) int { return 2*b.tileRows*2*blockStepK + warps*slabs*b.slabBytes(stageK) }
 	slabs := 2
-	if rowTable := 4 * b.tileRows; shared(slabs)+rowTable > leastSharedMemory || b.typicalTiles*ceilDiv(b.slabs(), warps*slabs) < p.multiprocessors {
+	if rowTable := 12 * b.tileRows; shared(slabs)+rowTable > leastSharedMemory || b.typicalTiles*ceilDiv(b.slabs(), warps*slabs) < p.multiprocessors {
 		slabs = 1
 	}
 	k := newKernel("block_gemm_mma", b.shape(), b.blockShape(stageK), constants{"kSlabs": slabs})

@@ -24,33 +24,46 @@ struct BlockGemmMma {
   // Shared memory holds two steps of the input rows, and then a stage of each slab.
   static constexpr int kStepVecs = kBlockStepK / 8, kInputVecs = kTileRows * kStepVecs;
 
-  // Returns the place of vector v of a row's group t. A quarter of a warp reads the same vector of four groups in two
-  // rows, and so from all banks:
+  // The places of a tile's rows, in shared memory.
+  struct alignas(16) Rows {
+    int in[kTileRows];  // negative past the tile's end
+    char* out[kTileRows];
+  };
+
+  // Returns the place of vector v of a row's group t. A quarter of a warp writes two groups of a row, and reads the
+  // same vector of four groups in two rows. Either covers all banks:
   //
-  //   even rows   v = 0   v = 1   v = 2   v = 3     each with t = 0 to 3
-  //   odd rows    v = 1   v = 0   v = 3   v = 2
-  static DEVICE int inputAt(int step, int row, int t, int v) {
-    return step % 2 * kInputVecs + row * kStepVecs + (v ^ row % 2) * 4 + t;
+  //               t = 0     t = 1     t = 2     t = 3
+  //   even rows   0 1 2 3   0 1 2 3   2 3 0 1   2 3 0 1
+  //   odd rows    1 0 3 2   1 0 3 2   3 2 1 0   3 2 1 0
+  static DEVICE int inputAt(int step, u32 row, int t, int v) {
+    return step % 2 * kInputVecs + row * kStepVecs + 4 * t + (v ^ (t & 2) ^ row % 2);
   }
 
-  static DEVICE void copyInputs(const Op& p, uint4* inputs, const int* inRows, int rows, int step) {
-    constexpr int kRowsAtOnce = 32 * kWarps / kStepVecs;
-    const int t = threadIdx.x % 4, v = threadIdx.x / 4 % 4, k = Slab::channel(step, t, v);
+  static DEVICE void copyInputs(const Op& p, uint4* inputs, const Rows& rows, int step) {
+    constexpr int kThreadRows = kTileRows * kStepVecs / (32 * kWarps);
+    const int t = threadIdx.x / 4 % 4, v = threadIdx.x % 4, k = Slab::channel(step, t, v);
+    const int first = threadIdx.x / kStepVecs * kThreadRows;
     const bf16* from = p.in + (Slab::inside(k) ? k : 0);
-#pragma unroll 4
-    for (int row = threadIdx.x / kStepVecs; row < rows; row += kRowsAtOnce)
-      copyAsync(sharedAddress(inputs + inputAt(step, row, t, v)), from + u64(inRows[row]) * Shape::kK, Slab::inside(k));
+    int in[kThreadRows];
+#pragma unroll
+    for (int i = 0; i < kThreadRows; i++) in[i] = rows.in[first + i];
+#pragma unroll
+    for (int i = 0; i < kThreadRows; i++) {
+      const u32 to = sharedAddress(inputs + inputAt(step, first + i % 2, t, v)) + i / 2 * 2 * kStepVecs * 16;
+      if (in[i] >= 0) copyAsync(to, from + u64(u32(in[i])) * Shape::kK, Slab::inside(k));
+    }
   }
 
   // Stores a slab's sums. Elements 0 and 1 of c[i] are this lane's upper row of weights times rows 8i + 2t and
   // 8i + 2t + 1 of the tile, and the next two its lower.
-  static DEVICE void storeTwoRows(const Op& p, Tile tile, int first, const int (&columns)[kSlabs],
+  static DEVICE void storeTwoRows(const Op& p, Tile tile, const Rows& rows, int first, const int (&columns)[kSlabs],
                                   const Bias (&biases)[kSlabs][2], const float (&c)[kSlabs][4]) {
     constexpr bool kPairs = !kGated && (Shape::kN | Shape::kFirstColumn | kEnd) % 2 == 0;
 #pragma unroll
     for (int j = 0; j < 2; j++) {
       if (first + j >= tile.rows) break;
-      char* out = p.outRow(tile.first + first + j);
+      char* out = rows.out[first + j];
       const float scale = p.scaleOf(tile.first + first + j);
 #pragma unroll
       for (int s = 0; s < kSlabs; s++) {
@@ -70,13 +83,17 @@ struct BlockGemmMma {
   }
 
   static DEVICE void run(const Op& p) {
-    extern __shared__ uint4 inputs[];
-    __shared__ int inRows[kTileRows];
+    extern __shared__ __align__(128) uint4 inputs[];
+    __shared__ Rows rows;
     const int warp = warpId(), g = laneId() / 4, t = laneId() % 4;
     pdlWait();
     if (blockIdx.y >= p.rowTiles()) return;
     const Tile tile = p.tile(blockIdx.y);
-    if (threadIdx.x < tile.rows) inRows[threadIdx.x] = p.inRow(tile.first + threadIdx.x);
+    if (const int row = threadIdx.x; row < tile.rows) {
+      rows.in[row] = p.inRow(tile.first + row), rows.out[row] = p.outRow(tile.first + row);
+    } else if (row < kTileRows) {
+      rows.in[row] = -1;
+    }
 
     const auto firstColumn = [&](int s) { return ((blockIdx.x * kWarps + warp) * kSlabs + s) * Slab::kOutputs; };
     const auto weightsOf = [&](int s) {
@@ -89,7 +106,7 @@ struct BlockGemmMma {
       slabs[s].copy(weightsOf(s), 0);
     }
     __syncthreads();
-    copyInputs(p, inputs, inRows, tile.rows, 0);
+    copyInputs(p, inputs, rows, 0);
     commitCopies();
 
     float c[kRowGroups][kSlabs][4] = {};
@@ -98,7 +115,7 @@ struct BlockGemmMma {
       const int stage = step / Slab::kStageSteps, next = step + 1;
       awaitCopies<0>();
       __syncthreads();
-      if (next < Slab::kSteps) copyInputs(p, inputs, inRows, tile.rows, next);
+      if (next < Slab::kSteps) copyInputs(p, inputs, rows, next);
       typename Slab::Groups weights[kSlabs];
 #pragma unroll
       for (int s = 0; s < kSlabs; s++) weights[s] = slabs[s].decode(weightsOf(s), stage, step % Slab::kStageSteps);
@@ -131,7 +148,7 @@ struct BlockGemmMma {
       biases[s][0] = p.biasOf(tile.expert, columns[s]), biases[s][1] = p.biasOf(tile.expert, columns[s] + 1);
     }
 #pragma unroll
-    for (int i = 0; i < kRowGroups; i++) storeTwoRows(p, tile, 8 * i + 2 * t, columns, biases, c[i]);
+    for (int i = 0; i < kRowGroups; i++) storeTwoRows(p, tile, rows, 8 * i + 2 * t, columns, biases, c[i]);
   }
 };
 
