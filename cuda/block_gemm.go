@@ -80,6 +80,14 @@ func (b blockPart) blockShape(stageK int) constants {
 	return shape
 }
 
+// tilingFor returns the target by which to cut the rows for some weights. The kernels of blocks take short tiles on every card.
+func (t target) tilingFor(m ops.Matrix) target {
+	if m.Format == ops.QuantBlocks {
+		t.leastTileRows = 8
+	}
+	return t
+}
+
 // blockGEMM plans a launch for each run of rows, or one for gates with their ups.
 func (p *planner) blockGEMM(g gemm) {
 	outputs, firstColumn := g.outputs(g.weightRows()), 0

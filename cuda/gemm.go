@@ -108,7 +108,7 @@ func (t target) linearGEMM(op ops.Linear) gemm {
 	case op.Out.DType == ops.F32:
 		g.mode = storeF32
 	}
-	g.workload = t.denseWorkload(g, op.Rows.Max)
+	g.workload = t.tilingFor(g.weight).denseWorkload(g, op.Rows.Max)
 	return g
 }
 

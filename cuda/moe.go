@@ -65,7 +65,8 @@ func (p *planner) experts(before barrier, route *ops.Route, op ops.Experts) {
 	}
 	rows := tokens * min(topK, slots)
 	typical := ceilDiv(tokens*topK, op.Total) // rows of one expert
-	tileRows := max(p.expertTileRows(tokens, typical), p.tallerW4A16(op, typical))
+	rowsFor := func(m ops.Matrix) int { return p.tilingFor(m).expertTileRows(tokens, typical) }
+	tileRows := max(rowsFor(op.GateUp), rowsFor(op.Down), p.tallerW4A16(op, typical))
 	work := workload{
 		tileRows: tileRows, grouped: true,
 		mostTiles:    min(rows, slots+rows/tileRows),

@@ -45,6 +45,7 @@ var QuickCases = []string{
 	"Quantised/mxfp8/Linear/swiglu_bf16_n=144_k=352/max=17",
 	"Quantised/blocks/Linear/store_bf16_n=264_k=512_Q4_K_Q4_K_Q6_K/max=8",
 	"Quantised/blocks/Experts/hidden=512_width=256_slots=4of4_top=2_sources=1_Q4_K/max=17",
+	"Quantised/blocks/Experts/hidden=512_width=256_slots=4of4_top=2_sources=1_Q4_K/max=130",
 	"Attention/dim=128_kv=1_group=8_norm=each/max=32",
 	"Variants/dim=64_kv=2_group=2_norm=none_window=128_sinks_fp8/decode/max=32",
 	"Variants/dim=128_kv=1_group=12_norm=each_rotary=64_fp8/max=32",
