@@ -21,6 +21,7 @@ part_sanitizer() {
 part_quantised() {
 	run_tests cuda 'Test(Operations|Deterministic)/tuned/(ops|invariant)/Quantised/(nvfp4|mxfp8|int4-ordered|blocks)'
 	run_tests cuda 'TestOperations/portable/ops/Quantised/(nvfp4|mxfp8|int4-ordered)'
+	run_tests cuda 'TestLargestTiles/./ops/Quantised'
 	run_tests cuda 'TestOperations/deterministic/ops/Quantised/blocks/Linear' # the tiled kernel, which small layers otherwise skip
 	run_tests models 'TestFamilies/cuda/(nvfp4|mixed|act-order|int8)'
 	run_tests models 'TestBlocksErrLessThanInt8/cuda$'
