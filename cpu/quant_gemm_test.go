@@ -183,7 +183,7 @@ func TestRecordRefusesPackingsThatKernelsCannotTake(t *testing.T) {
 		"its own scales":            func(m *ops.Matrix) { m.Band = 2 },
 		"must be one of [f16 bf16]": func(m *ops.Matrix) { m.Scales.DType = ops.F32 },
 		"each block needs one":      func(m *ops.Matrix) { m.Group = 64 },
-		"only int4 has zeros":       func(m *ops.Matrix) { m.Zeros = b.New(ops.U8, 4, 2) },
+		"a byte for each scale":     func(m *ops.Matrix) { m.Zeros = b.New(ops.U8, 4, 3) },
 	} {
 		op := b.linear(packings[0], 1, 64, 4)
 		spoil(&op.Weight)
