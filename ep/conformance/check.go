@@ -87,7 +87,7 @@ func newChecker(c Case, b ops.Backend, link ep.Link) *checker {
 			k.copies[expert] = append(k.copies[expert], rank)
 		}
 	}
-	for domain, size := range c.Config.Domains {
+	for domain, size := range ep.Refine(c.Config.Domains, []int{p.Ranks()}) {
 		k.domainOf = append(k.domainOf, slices.Repeat([]int{domain}, size)...)
 	}
 	return k
