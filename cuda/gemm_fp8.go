@@ -98,6 +98,22 @@ func (p *planner) fp8GEMMWGMMA(g gemm) {
 	p.addWGMMA(g, b, newKernel("gemm_fp8", g.shape(), b.shape(g)))
 }
 
+// fp8GEMMMMA gives a warp 32 columns at most, since it holds a step's sums beside its totals. Where two blocks
+// cannot share a multiprocessor, one has eight warps.
+func (p *planner) fp8GEMMMMA(g gemm) {
+	if p.prefersSplit(g, p.multiprocessors/2) {
+		p.fp8GEMMStream(g)
+		return
+	}
+	columns := p.tileColumns(g)
+	s := fourWarps(min(columns, 64), 2, 128)
+	if s.sharedBytes(g) > p.pairedShared && columns == 128 {
+		s.columns, s.columnWarps = columns, 4
+	}
+	s.copyParts = 4
+	p.addMMA(g, s, newKernel("gemm_fp8_mma", g.shape(), constants{"kBand": g.weight.Band}, s.shape(g)))
+}
+
 func (p *planner) fp8GEMMStream(g gemm) {
 	rows, slabs, warps, batch := p.fp8StreamSplit(g)
 	tiles, revisits := p.streamedTiles(g.workload)

@@ -47,48 +47,23 @@ func (p *planner) gemmMMA(g gemm) {
 	if s.sharedBytes(g) > p.pairedShared {
 		s.stepK = 32
 	}
-	p.addMMA("gemm_mma", g, s, nil)
+	p.addMMA(g, s, newKernel("gemm_mma", g.shape(), s.shape(g)))
 }
 
-// fp8GEMMMMA gives a warp 32 columns at most, since it holds a step's sums beside its totals. Where two blocks
-// cannot share a multiprocessor, one has eight warps.
-func (p *planner) fp8GEMMMMA(g gemm) {
-	if p.prefersSplit(g, p.multiprocessors/2) {
-		p.fp8GEMMStream(g)
-		return
-	}
-	columns := p.tileColumns(g)
-	s := fourWarps(min(columns, 64), 2, 128)
-	if s.sharedBytes(g) > p.pairedShared && columns == 128 {
-		s.columns, s.columnWarps = columns, 4
-	}
-	s.copyParts = 4
-	p.addMMA("gemm_fp8_mma", g, s, constants{"kBand": g.weight.Band})
-}
-
-// quantGEMMMMA puts its warps side by side, so that each weight is dequantised once.
-func (p *planner) quantGEMMMMA(g gemm) {
-	if p.prefersSplit(g, 3*p.multiprocessors/4) {
-		p.quantGEMMStream(g)
-		return
-	}
-	s := fourWarps(p.tileColumns(g), 4, 64).deepened(g)
-	if g.tileRows == mostTileRows && s.columns == 128 {
-		s.stages, s.copyParts = 2, 1
-	}
-	p.addMMA("quant_gemm_mma", g, s, g.quantShape())
-}
-
-func (p *planner) addMMA(name string, g gemm, s mmaTiling, own constants) {
+// shape returns the constants that kernels/gemm_mma.cuh adds to those of a GEMM.
+func (s mmaTiling) shape(g gemm) constants {
 	heights := 1
 	if g.grouped || g.tileRows < mostTileRows { // many tiles lack rows: an expert's last, or a small batch's only one
 		heights = min(g.tileRows/16/s.rowWarps, 4)
 	}
-	k := newKernel(name, g.shape(), own, constants{
+	return constants{
 		"kTileColumns": s.columns, "kRowWarps": s.rowWarps, "kColumnWarps": s.columnWarps, "kHeights": heights,
 		"kStepK": s.stepK, "kStages": s.stages, "kCopyParts": s.copyParts,
 		"kInBits": g.inBits(), "kWeightBits": g.weight.Format.Bits(), "kInPitch": g.inPitch,
-	})
+	}
+}
+
+func (p *planner) addMMA(g gemm, s mmaTiling, k kernel) {
 	k.shared = s.sharedBytes(g)
 	p.add(launch{kernel: k, blocks: g.mostTiles * g.columnTiles(s.columns), threads: 32 * s.rowWarps * s.columnWarps, args: []any{g.args}})
 }

@@ -91,6 +91,19 @@ func (p *planner) quantGEMMWGMMA(g gemm) {
 	})
 }
 
+// quantGEMMMMA puts its warps side by side, so that each weight is dequantised once.
+func (p *planner) quantGEMMMMA(g gemm) {
+	if p.prefersSplit(g, 3*p.multiprocessors/4) {
+		p.quantGEMMStream(g)
+		return
+	}
+	s := fourWarps(p.tileColumns(g), 4, 64).deepened(g)
+	if g.tileRows == mostTileRows && s.columns == 128 {
+		s.stages, s.copyParts = 2, 1
+	}
+	p.addMMA(g, s, newKernel("quant_gemm_mma", g.shape(), g.quantShape(), s.shape(g)))
+}
+
 // quantGroups returns the warpgroups of quant_gemm_wgmma. More of them share the input rows, and hide each other's waits.
 func (t target) quantGroups(g gemm) int {
 	most := 3
