@@ -236,7 +236,8 @@ func everyKernel(t *testing.T) []ops.Op {
 	list = append(list, step(t, largeModel, 4, 8192, true)...)
 	list = append(list, step(t, "../models/testdata/olmoe", 1, 64, true)...)
 	list = append(list, hybridOperations(t)...)
-	list = slices.Concat(list, quantGEMMs(ops.QuantFP8, 1), quantGEMMs(ops.QuantFP8, 8192), quantGEMMs(ops.QuantMXFP4, 256),
+	list = slices.Concat(list, quantGEMMs(ops.QuantFP8, 1), quantGEMMs(ops.QuantFP8, 2)[1:2],
+		quantGEMMs(ops.QuantFP8, 8192), quantGEMMs(ops.QuantMXFP4, 256),
 		quantGEMMs(ops.QuantInt4, 8), quantGEMMs(ops.QuantInt8, 64), quantGEMMs(ops.QuantNVFP4, 16)[3:], quantGEMMs(ops.QuantMXFP8, 64)[1:2])
 	list = append(list, actOrderGEMM(1), blockGEMM(ops.BlockQ4K, ops.BlockQ6K, 512), blockGEMM(ops.BlockQ5K, ops.BlockIQ4XS, 1),
 		blockGEMM(ops.BlockQ2K, ops.BlockQ3K, 1), blockGEMM(ops.BlockQ50, ops.BlockMXFP4, 1), blockGEMM(ops.BlockQ80, ops.BlockBF16, 1))

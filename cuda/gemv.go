@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"maps"
 	"math/bits"
 
 	"github.com/shunt/shunt/ops"
@@ -55,13 +56,14 @@ func (g gemm) gemvSteps() int {
 	return ceilDiv(g.k()*g.weight.Format.Bits(), 8*stepBytes)
 }
 
-// shapeGEMV gives a launch, which has its grid, a kernel whose blocks take so many slabs. The figures were measured on an H200.
-func (t target) shapeGEMV(l *launch, name string, g gemm, slabs int, more ...constants) {
+// gemvShape returns the constants of kernels/gemv.cuh, and a block's threads, for so many blocks of so many slabs.
+// The figures were measured on an H200.
+func (t target) gemvShape(g gemm, blocks, slabs int) (shape constants, threads int) {
 	residentWarps := 32 // at 64 registers a thread
 	if g.fp8In() {
 		residentWarps = 24 // its mma needs more
 	}
-	neighbours := ceilDiv(l.blocks*max(l.blockRows, 1), t.multiprocessors)
+	neighbours := ceilDiv(blocks, t.multiprocessors)
 	most := floorPow2(min(residentWarps/neighbours, gemvWarps) / slabs)
 	splits := ceilDiv(g.gemvSteps(), ceilDiv(g.gemvSteps(), most))
 
@@ -78,10 +80,10 @@ func (t target) shapeGEMV(l *launch, name string, g gemm, slabs int, more ...con
 	if steps := ceilDiv(g.gemvSteps(), splits); steps > batch && resident*slabs*splits >= gemvWarps {
 		batch = min(batch, 3) // loading while it multiplies takes more registers
 	}
-	l.threads = 32 * slabs * splits
-	l.kernel = newKernel(name, append(more, g.shape(), g.quantShape(), constants{
-		"kSlabs": slabs, "kSplits": splits, "kBatch": batch, "kResident": resident, "kFP8In": g.fp8In(), "kPortable": t.portable,
-	})...)
+	shape = constants{"kSlabs": slabs, "kSplits": splits, "kBatch": batch, "kResident": resident, "kFP8In": g.fp8In(), "kPortable": t.portable}
+	maps.Copy(shape, g.shape())
+	maps.Copy(shape, g.quantShape())
+	return shape, 32 * slabs * splits
 }
 
 func floorPow2(n int) int { return 1 << (bits.Len(uint(max(n, 1))) - 1) }
@@ -98,9 +100,9 @@ func (p *planner) gemv(n *ops.Norm, g gemm) {
 		norm = inputNormArgs{n.In.Addr, n.Weight.Addr, n.Out.Addr, n.Eps}
 	}
 	slabs := p.slabShare(g.weight, 1)
-	l := launch{blocks: g.columnTiles(slabs * streamColumns), args: []any{g.argsWithWeights(), norm}}
-	p.shapeGEMV(&l, "gemv", g, slabs, constants{"kNorm": n != nil})
-	p.add(l)
+	blocks := g.columnTiles(slabs * streamColumns)
+	shape, threads := p.gemvShape(g, blocks, slabs)
+	p.add(launch{kernel: newKernel("gemv", shape, constants{"kNorm": n != nil}), blocks: blocks, threads: threads, args: []any{g.argsWithWeights(), norm}})
 }
 
 // expertGEMVs plans a route and its experts, and their combine if it comes next in the rest. It returns what is left.
@@ -125,13 +127,19 @@ func (p *planner) expertGEMVs(route ops.Route, op ops.Experts, rest []ops.Op) []
 	if up.dequantises() {
 		slabs = ceilPow2(ceilDiv(slabs, 3))
 	}
-	l := launch{blocks: up.columnTiles(slabs * streamColumns), blockRows: topK, args: []any{up.argsWithWeights(), routeArgs}}
-	p.shapeGEMV(&l, "gemv_up", up, slabs, choice)
-	p.add(l)
+	blocks := up.columnTiles(slabs * streamColumns)
+	shape, threads := p.gemvShape(up, topK*blocks, slabs)
+	p.add(launch{
+		kernel: newKernel("gemv_up", choice, shape), blocks: blocks, blockRows: topK, threads: threads,
+		args: []any{up.argsWithWeights(), routeArgs},
+	})
 
-	l = launch{blocks: down.columnTiles(streamColumns), args: []any{down.argsWithWeights(), routeArgs, op.Touched, c.Out, c.Scale}}
-	p.shapeGEMV(&l, "gemv_down", down, topK, choice, constants{"kCombine": combines})
-	p.add(l)
+	blocks = down.columnTiles(streamColumns)
+	shape, threads = p.gemvShape(down, blocks, topK)
+	p.add(launch{
+		kernel: newKernel("gemv_down", choice, shape, constants{"kCombine": combines}), blocks: blocks, threads: threads,
+		args: []any{down.argsWithWeights(), routeArgs, op.Touched, c.Out, c.Scale},
+	})
 	return rest
 }
 
