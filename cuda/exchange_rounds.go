@@ -9,7 +9,7 @@ type fillRoundArgs struct {
 }
 
 func (p *planner) fillRound(op ops.FillRound) {
-	const tileTokens = 512 // as in kernels/exchange_fill_round.cu
+	const tileTokens = 512 // as in kernels/exchange_rounds_fill.cu
 	args := fillRoundArgs{
 		op.Rows.Live.Addr, op.IDs.Addr, op.Weights.Addr, op.Places.Addr, op.After.Addr,
 		op.Span.Addr, op.Counts.Addr, op.Signalled.Addr, op.Positions.Addr, op.Returns.Addr, op.Factors.Addr,
@@ -19,7 +19,7 @@ func (p *planner) fillRound(op ops.FillRound) {
 		args.countRounds = 1
 	}
 	p.add(launch{
-		kernel: newKernel("exchange_fill_round", constants{
+		kernel: newKernel("exchange_rounds_fill", constants{
 			"kTopK": op.IDs.Dim(1), "kIds": op.Places.Dim(0), "kCopies": op.Places.Dim(1),
 			"kInboxes": op.Counts.Len() - 1, "kCapacity": op.Capacity, "kSum": op.Sum,
 		}),
@@ -29,7 +29,7 @@ func (p *planner) fillRound(op ops.FillRound) {
 
 func (p *planner) agreeRounds(op ops.AgreeRounds) {
 	p.add(launch{
-		kernel: newKernel("exchange_agree_rounds", constants{"kCounts": op.Counts.Len()}),
+		kernel: newKernel("exchange_rounds_agree", constants{"kCounts": op.Counts.Len()}),
 		blocks: 1, threads: 32, args: []any{op.Counts, op.Passed, op.Most}, exclusive: true,
 	})
 }

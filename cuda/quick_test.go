@@ -101,7 +101,7 @@ var QuickCases = []string{
 // kernelsOutsideOpstest move rows between ranks, which package ep's conformance suite checks, or have TestQuickSwap.
 var kernelsOutsideOpstest = []string{
 	"swap", "exchange_dispatch_send", "exchange_forward", "exchange_combine_send", "exchange_sort", "exchange_pack", "exchange_layout",
-	"exchange_fill_round", "exchange_agree_rounds", "exchange_sort_pack",
+	"exchange_rounds_fill", "exchange_rounds_agree", "exchange_sort_pack",
 }
 
 // planning is a CPU back end that also plans each program for an H100, tuned and portable, and notes the kernels.

@@ -112,7 +112,7 @@ struct Round {
 };
 
 template <class Shape>
-__global__ void __launch_bounds__(kTileTokens, 1) exchange_fill_round(const __grid_constant__ FillRound op) {
+__global__ void __launch_bounds__(kTileTokens, 1) exchange_rounds_fill(const __grid_constant__ FillRound op) {
   constexpr int kInboxes = Shape::kInboxes;
   static_assert(kInboxes <= kTileTokens, "a thread stores each inbox's count");
   __shared__ Round<Shape> round;

@@ -6,7 +6,7 @@
 #include "segments.cuh"
 
 template <class Shape>
-__global__ void exchange_agree_rounds(int* counts, int* passed, int* most) {
+__global__ void exchange_rounds_agree(int* counts, int* passed, int* most) {
   pdlWait();
   const int rounds = roundsIn(largestCount<Shape::kCounts>(counts));
   for (int i = laneId(); i < Shape::kCounts; i += 32) {
