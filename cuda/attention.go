@@ -223,10 +223,11 @@ func (p *planner) attentionWGMMA(op ops.Attention, shape constants, args attenti
 	}
 	// Rotating a head in registers saves a pass over the queries. A norm over all heads needs that pass.
 	rotatesQueries = tiling.heldDim == op.HeadDim() && shape["kQKNorm"] != normAllHeads
+	tiling.parts = p.keyParts(op, tiling.rows)
 	k := newKernel("attention_wgmma", shape, tiling.shape(), constants{"kDecodesToo": p.deterministic, "kRotates": rotatesQueries})
 	l = tiling.launch(k, op.HeadDim(), op.HeadDim())
-	l.blocks = min(queryTiles(op, tiling.rows), p.multiprocessors)
-	l.args = []any{args, tensorMap{op.Keys, ops.PageSize, panelRowBytes}, tensorMap{op.Values, ops.PageSize, panelRowBytes}, p.ticketCounter()}
+	l.blocks = min(max(queryTiles(op, tiling.rows), tiling.parts), p.multiprocessors)
+	l.args = []any{args, tensorMap{op.Keys, ops.PageSize, panelRowBytes}, tensorMap{op.Values, ops.PageSize, panelRowBytes}, p.ticketCounter(), p.partialSums(op, tiling)}
 	return l, rotatesQueries
 }
 

@@ -1,10 +1,12 @@
 package cuda
 
+import "github.com/shunt/shunt/ops"
+
 // attentionTiling is the Shape of kernels/attention_pipeline.cuh.
-type attentionTiling struct{ rows, keys, stages, heldDim int }
+type attentionTiling struct{ rows, keys, stages, heldDim, parts int }
 
 func (t attentionTiling) shape() constants {
-	return constants{"kTileRows": t.rows, "kTileKeys": t.keys, "kStages": t.stages, "kHeldDim": t.heldDim}
+	return constants{"kTileRows": t.rows, "kTileKeys": t.keys, "kStages": t.stages, "kHeldDim": t.heldDim, "kParts": t.parts}
 }
 
 // launch returns a launch without its grid and its arguments.
@@ -15,3 +17,31 @@ func (t attentionTiling) launch(k kernel, keyDim, valueDim int) launch {
 
 // ticketCounter returns the counter from which the blocks of an attention pipeline draw their tiles.
 func (p *planner) ticketCounter() uint64 { return p.scratch("attention tickets", 4) }
+
+// mostPartialBytes bounds the sums that the parts of a split attention leave.
+const mostPartialBytes = 32 << 20
+
+func partBytes(op ops.Attention, tileRows int) int {
+	const weightBytes = 4 * 8 // a row's four lanes have a largest score and a sum each
+	return tileRows * (partialChannelBytes*op.HeadDim() + weightBytes)
+}
+
+// keyParts returns kParts of kernels/attention_parts.cuh. It is 0 where every step has enough tiles as it is: a program's steps have
+// over half of its tokens.
+func (t target) keyParts(op ops.Attention, tileRows int) int {
+	parts := min(2*t.multiprocessors, mostPartialBytes/partBytes(op, tileRows))
+	leastTiles := (op.Batch.Tokens.Max/2 - op.Batch.Decodes.Max) * op.Heads / tileRows
+	if t.deterministic || op.Window > 0 || 3*leastTiles > parts {
+		return 0
+	}
+	return parts
+}
+
+// partialSums returns PartialSums of kernels/attention_parts.cuh.
+func (p *planner) partialSums(op ops.Attention, t attentionTiling) (sums struct{ partials, arrivals uint64 }) {
+	if t.parts > 0 {
+		const warpRows = 16
+		sums.partials, sums.arrivals = p.scratch("partials", t.parts*partBytes(op, t.rows)), p.scratch("arrivals", 4*t.parts*t.rows/warpRows)
+	}
+	return sums
+}

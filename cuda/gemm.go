@@ -35,7 +35,8 @@ type gemm struct {
 type workload struct {
 	grouped                 bool
 	tileRows                int
-	mostTiles, typicalTiles int // the grid must hold the most, and the tiling is chosen for the typical
+	mostTiles, typicalTiles int  // the grid must hold the most, and the tiling is chosen for the typical
+	transposed              bool // for gemm_wgmma_transposed
 }
 
 // gemmArgs is Gemm in kernels/gemm.cuh.

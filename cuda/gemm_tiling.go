@@ -105,6 +105,8 @@ func (t target) cost(g gemm, columns int) int {
 func (t target) tileColumns(g gemm) int {
 	if g.fp8Out {
 		return 2 * ops.ScaleBlock
+	} else if g.transposed {
+		return transposedColumns
 	}
 	widest := 128
 	if g.tileRows == mostTileRows {

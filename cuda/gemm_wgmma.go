@@ -7,6 +7,7 @@ type wgmmaBlock struct {
 	columns, groups int // rows of weights, and multiplying warpgroups
 	stages, panels  int // of the ring, and in a stage
 	cluster         int
+	boxRows         int // of the input, which TMA loads at once
 	shared          int // bytes
 }
 
@@ -14,6 +15,9 @@ func (t target) newWGMMABlock(g gemm) wgmmaBlock {
 	const room, leastStages, mostStages, mostPanels = 226 << 10, 4, 8, 4
 	const fixed = 16*mostStages + 128 + 16 // bytes of barriers, of the tile scheduler, and of padding
 	b := wgmmaBlock{columns: t.tileColumns(g), groups: ceilDiv(g.tileRows, 64), panels: 1, cluster: 1}
+	if b.boxRows = g.tileRows / b.groups; g.transposed {
+		b.groups, b.boxRows = 2, transposedStep
+	}
 	// Two large tiles of a dense layer share their weights.
 	if g.tileRows == mostTileRows && b.columns >= 128 && !g.grouped && g.mostTiles >= 8 {
 		b.cluster = 2
@@ -43,11 +47,16 @@ func (b wgmmaBlock) shape(g gemm) constants {
 	return constants{
 		"kTileColumns": b.columns, "kStages": b.stages, "kPanels": b.panels, "kCluster": b.cluster,
 		"kSharedBytes": b.shared, "kFP8In": g.fp8In(), "kFP8Out": g.fp8Out, "kBand": band,
+		"kTransposed": g.transposed, "kBoxRows": b.boxRows, "kReadsOnce": g.grouped && g.tileRows < mostTileRows,
 	}
 }
 
 func (p *planner) gemmWGMMA(g gemm) {
 	b := p.newWGMMABlock(g)
+	if g.transposed {
+		p.addWGMMA(g, b, newKernel("gemm_wgmma_transposed", g.shape(), b.shape(g)))
+		return
+	}
 	p.addWGMMA(g, b, newKernel("gemm_wgmma", g.shape(), b.shape(g)))
 }
 
@@ -60,7 +69,7 @@ func (p *planner) addWGMMA(g gemm, b wgmmaBlock, k kernel) {
 	}
 	var inputs any = weights // a gathering kernel does not read it
 	if !g.gather {
-		inputs = stridedMap{g.args.in, g.inRows, g.inRowBytes(), g.inPitch, g.tileRows / b.groups}
+		inputs = stridedMap{g.args.in, g.inRows, g.inRowBytes(), g.inPitch, b.boxRows}
 	}
 	clusters := min(ceilDiv(g.mostTiles, b.cluster)*g.columnTiles(b.columns), p.multiprocessors/b.cluster)
 	p.add(launch{
@@ -74,4 +83,26 @@ type stridedMap struct {
 	addr                  uint64
 	rows, rowBytes, pitch int
 	boxRows               int
+}
+
+// The tile of kernels/gemm_wgmma_transposed.cu, whose height is any multiple of a step.
+const transposedRows, transposedStep, transposedColumns = 176, 16, 256
+
+// transposedWorkload returns the workload of some experts in gemm_wgmma_transposed, and whether that should be no slower than another.
+func (t target) transposedWorkload(op ops.Experts, other workload, rows, typical int) (_ workload, better bool) {
+	if !t.tma || other.tileRows < mostTileRows || op.GateUp.Format != ops.Unquantized || op.Down.Format != ops.Unquantized {
+		return other, false
+	}
+	slots, tiles := op.GateUp.Dim(0), ceilDiv(typical, transposedRows)
+	work := workload{
+		grouped: true, transposed: true, tileRows: transposedRows,
+		mostTiles: min(rows, slots+rows/transposedRows), typicalTiles: slots * tiles,
+	}
+	even, gain := work, 0
+	even.tileRows = ceilDiv(typical, tiles)
+	for _, weight := range []ops.Matrix{op.GateUp, op.Down} {
+		g := gemm{workload: other, weight: weight}
+		gain += t.cost(g, t.tileColumns(g)) - t.cost(gemm{workload: even, weight: weight}, transposedColumns)
+	}
+	return work, gain >= 0
 }

@@ -73,6 +73,11 @@ func (p *planner) experts(before barrier, route *ops.Route, op ops.Experts) {
 		typicalTiles: min(ceilDiv(tokens*topK*slots, op.Total), slots*ceilDiv(typical, tileRows)),
 	}
 
+	tileStep := tileRows
+	if transposed, better := p.transposedWorkload(op, work, rows, typical); better {
+		work, tileRows, tileStep = transposed, transposed.tileRows, transposedStep
+	}
+
 	groups := groupArgs{
 		tileCount: p.scratch("tile count", 4), tiles: p.scratch("tiles", 16*work.mostTiles),
 		gather: p.scratch("gather", 4*rows), scatter: p.scratch("scatter", 8*rows), touched: op.Touched.Addr,
@@ -107,7 +112,7 @@ func (p *planner) experts(before barrier, route *ops.Route, op ops.Experts) {
 	barrierShape, barrierArgs := p.barrierArgs(before)
 	choice, routeArgs := routing(router)
 	sort.kernel = newKernel("moe_group", choice, barrierShape, constants{
-		"kSources": sources, "kCapacity": op.In.Dim(1), "kSlots": slots, "kHidden": hidden, "kTileRows": tileRows,
+		"kSources": sources, "kCapacity": op.In.Dim(1), "kSlots": slots, "kHidden": hidden, "kTileRows": tileRows, "kTileStep": tileStep,
 		"kLone": op.Lone != nil, "kRoute": route != nil, "kCast": casts, "kPortable": p.portable,
 	})
 	sort.args = []any{op.Counts, op.Slots, routeArgs, cast, groups, slices.Concat(op.Out, op.Lone), barrierArgs}

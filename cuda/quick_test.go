@@ -21,6 +21,7 @@ var QuickCases = []string{
 	"Linear/store_bf16_n=200_k=136/max=8",
 	"Linear/swiglu_bf16_n=256_k=256/max=128",
 	"Experts/hidden=136_width=72_slots=4of12_top=3_sources=3/max=32",
+	"Experts/hidden=136_width=72_slots=72of72_top=16_sources=1_biases/max=350",
 	"Chain/moe_hidden=256_width=128_slots=8of8_top=2_sources=1/max=2",
 	"Chain/moe_hidden=256_width=128_slots=8of8_top=2_sources=1/max=1",
 	"Quantised/fp8/Chain/max=1",

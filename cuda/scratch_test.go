@@ -44,7 +44,7 @@ func TestScratchOfWholeStepsIsWithinWhatIsReported(t *testing.T) {
 		if m.AttentionOverhead() > 1 {
 			reported += unreported
 		} else {
-			reported += Scratch().Bytes(256, m.Heads, m.KVHeads, m.HeadDim)
+			reported += Scratch().Bytes(256, m.Heads, m.KVHeads, m.HeadDim) + mostPartialBytes // which the reserve holds in their place
 		}
 		t.Logf("%s: %d of %d MiB", shape, p.arena.Size>>20, reported>>20)
 		if p.arena.Size > reported {

@@ -25,12 +25,13 @@
 //   copy<kValues>(tile, firstKey, buffer)   starts to fill a Buffer, once it is empty; all producers call it
 //   finish(buffer, oneFollows)              completes such a copy, after which one more may have been started
 //   store(softmax, tile, warpRow)           writes a warp's results
+//   sums                                    the PartialSums, if tiles may be split
 //
-// Shape: that of query_tile.cuh; kStages, the buffers in each ring; kHeldDim, the first channels of the queries, which
-// stay in registers, so that wgmma reads less shared memory.
+// Shape: that of attention_parts.cuh; kStages, the buffers in each ring; kHeldDim, the first channels of the queries,
+// which stay in registers, so that wgmma reads less shared memory.
 #pragma once
 #include "attention_hopper.cuh"
-#include "query_tile.cuh"
+#include "attention_parts.cuh"
 
 // A ring's buffer on one lap. Its panels have a row for each key.
 struct Buffer {
@@ -51,7 +52,7 @@ struct NoMask {
 
 template <class Shape, class Source>
 class AttentionPipeline {
-  using Tile = QueryTile<Shape>;
+  using Tile = TilePart<Shape>;
   using Softmax = RunningSoftmax<Shape, Source::kValueDim>;
   static constexpr int kTileRows = Shape::kTileRows, kTileKeys = Shape::kTileKeys, kStages = Shape::kStages;
   static constexpr int kKeyPanels = Source::kKeyDim / kPanelK, kValuePanels = Source::kValueDim / kPanelK;
@@ -103,13 +104,16 @@ class AttentionPipeline {
     tile.rows = 0;
     if (tiles.first == tiles.end) return 0;
     const int end = tiles.firstOf(b, tiles.end), count = end - tiles.firstOf(b, tiles.first);
-    if (ticket < heads * count) {
+    const int tickets = heads * count * Tile::mostParts(heads * count), number = ticket;
+    if (ticket < tickets) {
+      if (Tile::kSplits) ticket %= heads * count;
       const int together = min(heads, ceilDiv(3 * gridDim.x, count)), alone = heads - together;
       const int late = ticket - alone * count;
       const int head = late < 0 ? ticket / count : alone + late % together;
-      tile = tiles.at(b, end - 1 - (late < 0 ? ticket % count : late / together), head);
+      tile = {tiles.at(b, end - 1 - (late < 0 ? ticket % count : late / together), head)};
+      tile.become(number, heads * count);
     }
-    return heads * count;
+    return tickets;
   }
 
   // A tile with no rows tells the consumers to end.
@@ -137,7 +141,7 @@ class AttentionPipeline {
 
   // Copies in the order of use: K₀, then K₁ and V₀, and so on. Each copy is finished while the next is on its way.
   DEVICE void copyKeysAndValues(const Tile& tile) {
-    const int first = tile.firstKey(), end = tile.keys(kTileRows);
+    const int first = tile.begin(), end = tile.end();
 #pragma unroll 1
     for (int firstKey = first; firstKey - kTileKeys < end; firstKey += kTileKeys) {
       const bool hasKeys = firstKey<end, hasValues = firstKey> first;
@@ -181,7 +185,7 @@ class AttentionPipeline {
 
   // A consumer with no rows in a tile only keeps the others going.
   DEVICE void idle(const Tile& tile, int consumer) {
-    const int first = uniform(tile.firstKey()), end = uniform(tile.keys(kTileRows));
+    const int first = uniform(tile.begin()), end = uniform(tile.end());
     const auto skip = [](const Buffer& buffer) {
       buffer.awaitFull();
       __syncwarp();
@@ -241,7 +245,7 @@ class AttentionPipeline {
   }
 
   DEVICE void attend(const Tile& tile, int warp) {
-    const int consumer = warp / 4, warpRow = 16 * warp, end = uniform(tile.keys(kTileRows));
+    const int consumer = warp / 4, warpRow = 16 * warp, end = uniform(tile.end());
     const int unmaskedBegin = uniform(tile.hidden(warpRow + 15)), unmaskedEnd = uniform(tile.keys(warpRow));
     Queries queries(warp);
     source.prepare(queries.held, tile, warpRow);
@@ -250,7 +254,7 @@ class AttentionPipeline {
     mask.prepare(softmax.largest);
     float scores[kTileKeys / 2] = {};
     uint4 weights[kTileKeys / 16];
-    int firstKey = uniform(tile.firstKey());
+    int firstKey = uniform(tile.begin());
 
     // The queries' buffer is free after the last QKᵀ that reads it.
     const auto exponentiate = [&](const Buffer& keys, bool isFirst) {
@@ -297,6 +301,9 @@ class AttentionPipeline {
     fenceRegisters(softmax.out);
     startValues(softmax, weights, values);
     finishValues(softmax, values);
+    if constexpr (Tile::kSplits) {
+      if (tile.parts > 1 && (warpRow >= tile.rows || !source.sums.merge(softmax, tile, warp, source.scale()))) return;
+    }
     source.store(softmax, tile, warpRow);
   }
 

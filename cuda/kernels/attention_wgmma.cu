@@ -16,6 +16,8 @@ struct PagedSource : PagedTiles<Shape, Attention<Shape>, Shape::kHeadDim, true> 
   using PagedSource::PagedTiles::a;
   static constexpr int kHeadDim = Shape::kHeadDim;
 
+  PartialSums<Shape, kHeadDim> sums;
+
   DEVICE const Batch& batch() const { return a; }
   DEVICE float scale() const { return a.scale; }
   DEVICE QueryTiles<Shape> tiles() const { return QueryTiles<Shape>::ofChunks(a); }
@@ -87,6 +89,6 @@ struct PagedSource : PagedTiles<Shape, Attention<Shape>, Shape::kHeadDim, true> 
 template <class Shape>
 __global__ void __launch_bounds__(AttentionPipeline<Shape, PagedSource<Shape>>::kThreads, 1)
     attention_wgmma(const __grid_constant__ Attention<Shape> a, const __grid_constant__ TensorMap keys,
-                    const __grid_constant__ TensorMap values, u32* counter) {
-  AttentionPipeline<Shape, PagedSource<Shape>>::run({{a, keys, values}}, counter);
+                    const __grid_constant__ TensorMap values, u32* counter, PartialSums<Shape, Shape::kHeadDim> sums) {
+  AttentionPipeline<Shape, PagedSource<Shape>>::run({{a, keys, values}, sums}, counter);
 }

@@ -10,29 +10,14 @@ template <class Shape>
 struct MultiplyBF16 {
   using Block = WgmmaBlock<Shape>;
 
-  // A stage is released when the next one's products are under way, so the tensor cores never wait for this warp.
   static DEVICE void tile(float (&c)[Shape::kTileColumns / 2], Ring<Shape::kStages>& ring, int warp) {
-    int previous = 0;
-#pragma unroll 1
-    for (int step = 0; step < Block::kSteps; step++, ring.advance()) {
-      Block::acquire(ring);
-      wgmmaFence();
+    Block::multiplyStages(ring, [&](const auto& panel, bool first) {
+      const u64 a = wgmmaDescriptor(sharedAddress(panel.in) + warp / 4 * 64 * kPanelRowBytes);
+      const u64 b = wgmmaDescriptor(sharedAddress(panel.weights));
 #pragma unroll
-      for (int i = 0; i < Shape::kPanels; i++) {
-        const auto& panel = Block::shared().panels[ring.slot][i];
-        const u64 a = wgmmaDescriptor(sharedAddress(panel.in) + warp / 4 * 64 * kPanelRowBytes);
-        const u64 b = wgmmaDescriptor(sharedAddress(panel.weights));
-#pragma unroll
-        for (int vec = 0; vec < 8; vec += 2) wgmmaShared(c, a + vec, b + vec, step + i + vec > 0);
-      }
-      wgmmaCommit();
-      wgmmaWait<1>();
-      if (step > 0) Block::release(previous);
-      previous = ring.slot;
-    }
-    wgmmaWait<0>();
+      for (int vec = 0; vec < 8; vec += 2) wgmmaShared(c, a + vec, b + vec, !first || vec > 0);
+    });
     fenceRegisters(c);
-    Block::release(previous);
   }
 };
 

@@ -17,12 +17,26 @@
 //   kTileColumns       the rows of weights in a tile
 //   kStages, kPanels   the ring's stages, and the runs of 128 bytes of K in each
 //   kCluster           the blocks of a cluster, 1 or 2
+//   kTransposed        a warpgroup takes half of a tile's columns, and all its rows: see gemm_wgmma_transposed.cu
+//   kBoxRows           the input rows that TMA loads at once
+//   kReadsOnce         few tiles share their weights, so the L2 cache should keep other things
 //   kSharedBytes       the dynamic shared memory that the launch has
 //   kFP8In             the operands are FP8, with a scale for each 128 channels of a row, and of kBand rows of weights
 //   kFP8Out            a tile has 128 outputs of SwiGLU in each row, which it casts to FP8 for the next GEMM
 #pragma once
 #include "fp8.cuh"
 #include "gemm_scheduler.cuh"
+
+// As tmaLoad, for what the L2 cache should drop first.
+DEVICE void tmaLoadOnce(u32 to, const TensorMap& map, int column, int row, MBarrier& done) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+      "l"(&map), "r"(column), "r"(row), "r"(sharedAddress(&done)), "l"(policy)
+      : "memory");
+}
 
 template <class Shape>
 struct WgmmaBlock {
@@ -31,9 +45,9 @@ struct WgmmaBlock {
   static constexpr int kTileRows = Shape::kTileRows, kTileColumns = Shape::kTileColumns, kCluster = Shape::kCluster;
   static constexpr int kStages = Shape::kStages, kPanels = Shape::kPanels;
   static constexpr bool kFP8In = Shape::kFP8In, kFP8Out = Shape::kFP8Out, kGather = Shape::kGather;
-  static constexpr bool kGated = Op::kGated;
+  static constexpr bool kGated = Op::kGated, kTransposed = Shape::kTransposed;
 
-  static constexpr int kGroups = ceilDiv(kTileRows, 64), kMultiplyingWarps = 4 * kGroups;
+  static constexpr int kGroups = kTransposed ? 2 : ceilDiv(kTileRows, 64), kMultiplyingWarps = 4 * kGroups;
   static constexpr int kThreads = 128 * (kGroups + 1), kGatheringThreads = 64;
   static constexpr int kTileOutputs = kGated ? kTileColumns / 2 : kTileColumns;
   static constexpr int kRowBytes = kFP8In ? kK : 2 * kK, kRowPanels = ceilDiv(kRowBytes, kPanelRowBytes);
@@ -92,6 +106,9 @@ struct WgmmaBlock {
           const int k = (firstPanel + i) * kPanelK;
           if (kCluster == 2) {
             tmaMulticast(to + half * kWeightBytes / 2, weights, k, row + half * kLowerRow, full);
+          } else if (Shape::kReadsOnce) {
+            tmaLoadOnce(to, weights, k, row, full);
+            if (kGated) tmaLoadOnce(to + kWeightBytes / 2, weights, k, row + kLowerRow, full);
           } else {
             tmaLoad(to, weights, k, row, full);
             if (kGated) tmaLoad(to + kWeightBytes / 2, weights, k, row + kLowerRow, full);
@@ -101,20 +118,19 @@ struct WgmmaBlock {
     });
   }
 
-  // A box is the rows of one warpgroup.
   static DEVICE void fetchInputs(const Op& p, const TensorMap& inputs) {
-    constexpr int kBoxBytes = kInBytes / kGroups;
+    constexpr int kBoxRows = Shape::kBoxRows, kBoxBytes = kBoxRows * kPanelRowBytes;
     Ring<kStages> ring;
     shared().scheduler.template followEach<false>(p, [&](Tile tile, int) {
-      const int boxes = (tile.rows > 0) + (tile.rows > 64);
+      const int boxes = ceilDiv(max(tile.rows, 0), kBoxRows);
       fillStages(ring, [&](int firstPanel, Panel* panels, MBarrier& full) {
         full.arriveExpecting(kPanels * boxes * kBoxBytes);
 #pragma unroll
         for (int i = 0; i < kPanels; i++) {
 #pragma unroll
-          for (int box = 0; box < kGroups; box++) {
+          for (int box = 0; box < kTileRows / kBoxRows; box++) {
             const u32 to = sharedAddress(panels[i].in) + box * kBoxBytes;
-            if (box < boxes) tmaLoad(to, inputs, (firstPanel + i) * kPanelK, tile.first + 64 * box, full);
+            if (box < boxes) tmaLoad(to, inputs, (firstPanel + i) * kPanelK, tile.first + kBoxRows * box, full);
           }
         }
       });
@@ -127,7 +143,8 @@ struct WgmmaBlock {
     shared().scheduler.followEach(p, [&](Tile tile, int) {
       u32 rows[kTileRows / 8];
 #pragma unroll
-      for (int i = 0; i < kTileRows / 8; i++) rows[i] = p.inRow(tile.first + min(firstRow + 8 * i, tile.rows - 1));
+      for (int i = 0; i < kTileRows / 8; i++)
+        rows[i] = firstRow + 8 * i < tile.rows ? p.inRow(tile.first + firstRow + 8 * i) : 0;
       fillStages(ring, [&](int firstPanel, Panel* panels, MBarrier& full) {
 #pragma unroll
         for (int panel = 0; panel < kPanels; panel++) {
@@ -137,7 +154,8 @@ struct WgmmaBlock {
           const u32 to = sharedAddress(panels[panel].in) + panelOffset(firstRow, vec);
 #pragma unroll
           for (int i = 0; i < kTileRows / 8; i++) {
-            if (firstRow + 8 * i < tile.rows)
+            // A transposed tile is copied in runs of 16 rows, since a condition for each row would spill registers.
+            if (kTransposed ? i / 2 * 16 < tile.rows : firstRow + 8 * i < tile.rows)
               copyAsync(to + 8 * i * kPanelRowBytes, column + u64(rows[i]) * kRowBytes, inside);
           }
         }
@@ -218,6 +236,26 @@ struct WgmmaBlock {
     else arriveAtTwin(shared().empty[slot], laneId());
   }
 
+  // Takes a tile's stages, and has issue(panel, first) start the products of each panel. A stage is released when the
+  // next one's are under way, so the tensor cores never wait for this warp. All have ended when it returns.
+  template <class Issue>
+  static DEVICE void multiplyStages(Ring<kStages>& ring, Issue issue) {
+    int previous = 0;
+#pragma unroll 1
+    for (int step = 0; step < kSteps; step++, ring.advance()) {
+      acquire(ring);
+      wgmmaFence();
+#pragma unroll
+      for (int i = 0; i < kPanels; i++) issue(shared().panels[ring.slot][i], step + i == 0);
+      wgmmaCommit();
+      wgmmaWait<1>();
+      if (step > 0) release(previous);
+      previous = ring.slot;
+    }
+    wgmmaWait<0>();
+    release(previous);
+  }
+
   // As storeSums for a block of 128 outputs of SwiGLU, which it casts to FP8. They are rounded to BF16 first, as they
   // are where another kernel casts them. `scales` are those of the warp's first row.
   static DEVICE void storeCast(const Op& p, OutRows<Shape> rows, float* scales, int firstColumn,
@@ -283,6 +321,7 @@ struct WgmmaBlock {
     if (kCluster > 1) syncCluster();  // the other block may still arrive at this one's barriers
   }
 
+  // With kTransposed, Multiply::tiles stands in for multiplyTiles.
   template <class Multiply>
   static DEVICE void run(const Op& p, const TensorMap& weights, const TensorMap& inputs, float* outScales,
                          u32* claims) {
@@ -305,7 +344,8 @@ struct WgmmaBlock {
     if (role < 0) {
       if (kReallocate) growRegisters<kMultiplyingRegisters>();
       pdlWait();
-      multiplyTiles<Multiply>(p, outScales, warp);
+      if constexpr (kTransposed) Multiply::tiles(p, warp);
+      else multiplyTiles<Multiply>(p, outScales, warp);
     } else {
       if (kReallocate) shrinkRegisters<kLoadingRegisters>();
       if (role > 0 || !Op::kEarlyTiles) pdlWait();

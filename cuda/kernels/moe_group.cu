@@ -16,6 +16,7 @@
 //   kLone    a token with just one choice here sends its result to the second list of outputs
 //   kRoute   run the router first, for one source with at most a token for each warp
 //   kCast    blocks with blockIdx.y > 0 meanwhile quantise the tokens to FP8; kPortable is as in fp8.cuh
+//   kTileStep, whose multiples are the heights of all but an expert's last tile. They are as even as that allows
 #include "barrier.cuh"
 #include "fp8.cuh"
 #include "moe_route.cuh"
@@ -33,7 +34,7 @@ struct Groups {
 // Turns each slot's count into its first sorted row. One warp calls it.
 template <class Shape>
 DEVICE void layOut(int* cursors, const Groups& out) {
-  constexpr int kSlots = Shape::kSlots, kTileRows = Shape::kTileRows;
+  constexpr int kSlots = Shape::kSlots, kTileRows = Shape::kTileRows, kStep = Shape::kTileStep;
   constexpr int kShare = ceilDiv(kSlots, 32);
   const int begin = min(laneId() * kShare, kSlots), end = min(begin + kShare, kSlots);
   int rows = 0, tiles = 0, used = 0;
@@ -46,8 +47,10 @@ DEVICE void layOut(int* cursors, const Groups& out) {
   used = __reduce_add_sync(kAllLanes, used);
   for (int slot = begin; slot < end; slot++) {
     const int count = cursors[slot];
-    for (int done = 0; blockIdx.x == 0 && done < count; done += kTileRows) {
-      out.tiles[tile++] = {slot, row + done, min(kTileRows, count - done)};
+    for (int done = 0, height; blockIdx.x == 0 && done < count; done += height) {
+      const int left = count - done;
+      height = min(left, kStep == kTileRows ? kStep : kStep * ceilDiv(left, kStep * ceilDiv(left, kTileRows)));
+      out.tiles[tile++] = {slot, row + done, height};
     }
     cursors[slot] = row;
     row += count;

@@ -32,7 +32,7 @@ func invariantCases() []testCase {
 	for _, s := range slices.Concat(linearShapes, largeLinearShapes[1:]) {
 		cases = append(cases, testCase{s.String(), func(r *rig) { sameGEMMs(r, s) }})
 	}
-	for _, s := range []expertsShape{raggedExperts, wholeExperts, longExperts} {
+	for _, s := range []expertsShape{raggedExperts, wholeExperts, longExperts, busyExperts} {
 		cases = append(cases, testCase{"Chain/moe_" + s.String(), func(r *rig) { r.moeChain(largest, s).sameRows(r) }})
 	}
 	for _, s := range []expertsShape{raggedExperts, longExperts} {

@@ -23,6 +23,7 @@ var (
 	raggedExperts = expertsShape{136, 72, 12, 12, 3, 1, extras{}}
 	sharedExperts = expertsShape{136, 72, 4, 12, 3, 3, extras{}}
 	longExperts   = expertsShape{2880, 40, 3, 3, 2, 1, extras{}}
+	busyExperts   = expertsShape{136, 72, 72, 72, 16, 1, extras{biases: true}} // enough rows and experts for a GPU's widest tiles
 )
 
 func moeCases() []testCase {
@@ -33,6 +34,7 @@ func moeCases() []testCase {
 	}{
 		{wholeExperts, maxima}, {raggedExperts, maxima}, {sharedExperts, maxima},
 		{longExperts, []int{1, 16, 64}},
+		{busyExperts, []int{350}},
 		{expertsShape{24, 1416, 3, 3, 1, 1, extras{}}, []int{1, 64}},
 		{expertsShape{64, 64, 128, 128, 8, 1, extras{}}, []int{1, 32, 128}},
 		{expertsShape{64, 24, 40, 40, 32, 1, extras{}}, []int{1, 32}},
