@@ -106,10 +106,9 @@ func newTarget(capability, multiprocessors, driverVersion int, o Options) target
 	}
 }
 
-// fewRowKernels follow each other in a step of a few tokens.
-var fewRowKernels = []string{
-	"gemv", "gemv_up", "gemv_down", "gemm_stream", "gemm_fp8_stream", "quant_gemm_stream", "attention_decode", "residual", "moe_group",
-}
+// fewRowKernels follow each other in a step of a few tokens. gemm_stream and gemm_fp8_stream are left out: they have more
+// weights on their way than the smaller L1 cache holds.
+var fewRowKernels = []string{"gemv", "gemv_up", "gemv_down", "quant_gemm_stream", "attention_decode", "residual", "moe_group"}
 
 // carveoutOf returns the percentage of a multiprocessor's shared memory that a kernel asks for, or 0 to leave that to the driver.
 // The kernels of a few tokens overlap better if all ask for the same. More would leave too little L1 cache for their loads.
