@@ -147,7 +147,7 @@ def measure_tier(args: argparse.Namespace) -> bool:
     print(f"{rate / plain_rate:.1f} times")
     print(f"cost of the tier: {first / plain_first - 1:+.1%} to a load that repeats nothing, ", end="")
     print(f"{tiered.start_seconds - plain.start_seconds:+.2f} s to the start")
-    return from_host(reply) == args.prefix // PAGE * PAGE
+    return bool(from_host(reply) == args.prefix // PAGE * PAGE)
 
 
 def transfer(args: argparse.Namespace) -> None:
