@@ -15,12 +15,22 @@ from transformers.core_model_loading import revert_weight_conversion
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 import packers
+from packers import RoundedInputs, cast_rows_to_fp8
 from tiny_checkpoints import build, cast_inputs_to_fp8, randomize, write_config
 from tiny_common import FP8
 
 VOCAB = 8192
 YARN = {"type": "yarn", "factor": 40.0, "original_max_position_embeddings": 4096, "beta_fast": 32.0, "beta_slow": 1.0}
 DEEPSEEK: dict[str, Any] = {"first_k_dense_replace": 1, "n_routed_experts": 32, "max_position_embeddings": 163840}
+DEEPSEEK_V4: dict[str, Any] = {
+    "model_type": "deepseek_v4",
+    "num_hidden_layers": 3,
+    "compress_ratios": [0, 4, 128],
+    "num_hash_layers": 1,
+    "n_routed_experts": 32,
+    "index_topk": 64,
+    "rope_scaling": YARN | {"factor": 16.0, "original_max_position_embeddings": 65536},
+}
 HYBRID: dict[str, Any] = {"num_experts": 32, "full_attention_interval": 2, "rope_theta": 1e7}
 
 FAMILIES: dict[str, dict[str, Any]] = {
@@ -69,14 +79,10 @@ FAMILIES: dict[str, dict[str, Any]] = {
 SPARSE_FAMILIES: dict[str, dict[str, Any]] = {
     "deepseek_v32": FAMILIES["deepseek_v3"] | {"index_topk": 256},
     "glm_moe_dsa": DEEPSEEK | {"index_topk": 256, "indexer_types": ["full", "shared"]},
-    "deepseek_v4": {
-        "num_hidden_layers": 3,
-        "compress_ratios": [0, 4, 128],
-        "num_hash_layers": 1,
-        "n_routed_experts": 32,
-        "index_topk": 64,
-        "rope_scaling": YARN | {"factor": 16.0, "original_max_position_embeddings": 65536},
-    },
+    "deepseek_v4": DEEPSEEK_V4
+    | {"quantization_config": FP8 | {"scale_fmt": "ue8m0", "modules_to_not_convert": ["ffn.experts"]}},
+    # Casts to FP8 widen the bounds, which could hide a lost pick.
+    "deepseek_v4-bf16": DEEPSEEK_V4,
     "minimax_m3_vl_text": {
         "layer_types": ["full_attention", "indexed_attention"],
         "mlp_layer_types": ["dense", "sparse"],
@@ -158,12 +164,33 @@ HYBRID_FAMILIES: dict[str, dict[str, Any]] = {
         "residual_multiplier": 0.22,
     },
 }
+# And these, which are made of older families' blocks.
+DERIVED_FAMILIES: dict[str, dict[str, Any]] = {
+    "glm4_moe_lite": {"n_routed_experts": 32, "rope_theta": 1e6},
+    # Qwen3-VL-30B-A3B. transformers has no class for this text model with its head, and for text it equals qwen3_moe.
+    "qwen3_vl_moe_text": {
+        "model_type": "qwen3_moe",
+        "head_dim": 128,
+        "num_experts": 32,
+        "norm_topk_prob": True,
+        "rope_theta": 5e6,
+    },
+    "qwen3_5_text": {  # Qwen3.5-27B
+        "hidden_size": 5120,
+        "intermediate_size": 17408,
+        "num_attention_heads": 24,
+        "num_key_value_heads": 4,
+        "linear_num_value_heads": 48,
+        "full_attention_interval": 2,
+        "rope_theta": 1e7,
+    },
+}
 GAINS = {
     "gemma4_text": {"q_norm": 0.3, "k_norm": 0.3, "embed_tokens": 1.0, "router.proj": 50.0},
     "nemotron_h": {"conv1d": 1.5, "down_proj": 0.3},
     "granitemoehybrid": {"conv1d": 1.5},
 }
-ALL_FAMILIES = FAMILIES | SPARSE_FAMILIES | HYBRID_FAMILIES
+ALL_FAMILIES = FAMILIES | SPARSE_FAMILIES | HYBRID_FAMILIES | DERIVED_FAMILIES
 # Narrow enough for two cores. The heads keep their sizes.
 SMALL: dict[str, Any] = {
     "hidden_size": 256,
@@ -185,6 +212,9 @@ SMALLER: dict[str, dict[str, Any]] = {
     "minimax_m3_vl_text": {"dense_intermediate_size": 128, "shared_intermediate_size": 128},
 }
 FP8_TENSORS = r"((?<!weights)_proj|_mqa|\.w\d|\.wq_b|\.wk)(\.weight)?$"
+# DeepSeek-V4's dense matrices in FP8, by transformers' names and by the hub's, and those whose inputs shunt casts.
+V4_FP8_TENSORS = r"(attn\.(kv_proj|wkv)|[qo]_[ab]_proj|w[qo]_[ab]|shared_experts\.\w+)\.weight$"
+V4_FP8_INPUTS = r"self_attn\.(kv|q_b|o_[ab])_proj|shared_experts"
 
 
 def draw_mxfp4(name: str, weight: Tensor) -> dict[str, Tensor]:
@@ -197,13 +227,22 @@ def draw_mxfp4(name: str, weight: Tensor) -> dict[str, Tensor]:
     return {f"{name}_blocks": blocks, f"{name}_scales": scales}
 
 
+def hub_tensors(name: str, model: PreTrainedModel) -> dict[str, Tensor]:
+    """Qwen3-VL's experts stay stacked, and are transposed."""
+    tensors: dict[str, Tensor] = model.state_dict()
+    if name == "qwen3_vl_moe_text":
+        return {key: tensor.mT if ".experts." in key else tensor for key, tensor in tensors.items()}
+    return dict(revert_weight_conversion(model, tensors))
+
+
 def write(name: str, folder: Path, small: bool) -> PreTrainedModel:
     """Writes a checkpoint in the hub's layout, and returns the float32 model that it stands for."""
     config: dict[str, Any] = {"model_type": name, "num_hidden_layers": 2, "vocab_size": VOCAB} | ALL_FAMILIES[name]
     if small:
-        config |= SMALL | SMALLER.get(name, {})
+        config |= SMALL | SMALLER.get(config["model_type"], {})
     quantization = config.pop("quantization_config", None)
     method = quantization and quantization["quant_method"]
+    in_fp8 = V4_FP8_TENSORS if name == "deepseek_v4" else FP8_TENSORS
     torch.manual_seed(0)
     model = build(config)
     randomize(model, model.config.to_dict(), 16, GAINS.get(name, {}))
@@ -212,20 +251,25 @@ def write(name: str, folder: Path, small: bool) -> PreTrainedModel:
     for key, weight in model.named_parameters():
         if method == "mxfp4" and re.search(r"experts\.\w+_proj$", key):
             stored |= draw_mxfp4(key, weight)
-        elif method == "fp8" and re.search(FP8_TENSORS, key):
+        elif method == "fp8" and re.search(in_fp8, key):
             # What has been rounded to FP8 packs again without loss, below, once it has the hub's names.
             for matrix in weight.view(-1, *weight.shape[-2:]):
-                matrix.copy_(packers.fp8(matrix, FP8)[1])
-    for saved, weight in revert_weight_conversion(model, model.state_dict()).items():
+                matrix.copy_(packers.fp8(matrix, quantization)[1])
+    for saved, weight in hub_tensors(name, model).items():
         key = saved.replace("model.language_model.", "model.")  # there is no vision tower
-        if method == "fp8" and re.search(FP8_TENSORS, key):
-            stored |= {key.removesuffix(".weight") + suffix: t for suffix, t in packers.fp8(weight, FP8)[0].items()}
+        if method == "fp8" and re.search(in_fp8, key):
+            parts, _ = packers.fp8(weight, quantization)
+            stored |= {key.removesuffix(".weight") + suffix: part for suffix, part in parts.items()}
         elif f"{key}_blocks" not in stored:
             stored[key] = weight.bfloat16() if weight.is_floating_point() else weight
-    if method == "fp8":
+    if name == "deepseek_v4":
+        weights = [weight for key, weight in model.named_parameters() if re.search(V4_FP8_INPUTS, key)]
+        model.forward = RoundedInputs(weights, cast_rows_to_fp8).around(model.forward)
+    elif method == "fp8":
         cast_inputs_to_fp8(model, FP8_TENSORS)
 
     folder.mkdir()
     save_file({key: tensor.contiguous() for key, tensor in stored.items()}, folder / "model.safetensors")
-    write_config(folder, model.config.to_dict() | {"quantization_config": quantization})
+    model_type = name if name == "qwen3_vl_moe_text" else model.config.model_type
+    write_config(folder, model.config.to_dict() | {"model_type": model_type, "quantization_config": quantization})
     return model

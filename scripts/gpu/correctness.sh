@@ -32,11 +32,13 @@ part_accuracy() { python3 scripts/accuracy.py random "$scratch/layers" --cache "
 
 part_widths() { TMPDIR=$scratch python3 scripts/accuracy.py families --shunt "$bin/shunt"; }
 
-part_sparse_widths() { TMPDIR=$scratch python3 scripts/accuracy.py families deepseek_v32 glm_moe_dsa deepseek_v4 minimax_m3_vl_text --shunt "$bin/shunt"; }
+part_sparse_widths() { TMPDIR=$scratch python3 scripts/accuracy.py families deepseek_v32 glm_moe_dsa deepseek_v4{,-bf16} minimax_m3_vl_text --shunt "$bin/shunt"; }
 
 part_hybrid_widths() {
 	TMPDIR=$scratch python3 scripts/accuracy.py families gemma4_text nemotron_h kimi_linear glm5_next_text qwen4_exp_text granitemoehybrid laguna --shunt "$bin/shunt"
 }
+
+part_derived_widths() { TMPDIR=$scratch python3 scripts/accuracy.py families glm4_moe_lite qwen3_vl_moe_text qwen3_5_text --shunt "$bin/shunt"; }
 
 # Trains three small models side by side, and judges them.
 part_trained() {

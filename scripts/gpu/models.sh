@@ -72,9 +72,13 @@ shares() {
 
 part_sparse_speed() { shares deepseek-v3.2-8-layers-fp8:4 glm-5.3-8-layers-fp8:4 deepseek-v4-flash-16-layers:4 minimax-m3-7-layers:4; }
 
+# In two turns, since the shapes of a turn share the card while they compile.
 part_hybrid_speed() {
+	local failed=0
 	"$bin/cuda.test" -test.run '^$' -test.bench Scan -test.benchtime 10x | grep ^Benchmark
-	shares gemma-4-26b-a4b:6 nemotron-3-nano:6 kimi-linear-16-layers:4 glm5-next-8-layers-fp8:4 qwen4-exp-16-layers:4 glm-4.7-flash:2
+	shares gemma-4-26b-a4b:6 nemotron-3-nano:6 kimi-linear-16-layers:4 glm5-next-8-layers-fp8:4 qwen4-exp-16-layers:4 glm-4.7-flash:2 || failed=1
+	shares qwen3.5-27b:4 laguna-xs.2-fp8:2 granite-4.0-h-small:6 || failed=1
+	return $failed
 }
 
 # near_and_far SHAPE SEQUENCES PREFILL decodes with 8K and with 128K of context.
@@ -92,7 +96,7 @@ part_sparse_long() {
 }
 
 part_sparse_long_others() {
-	local shape shapes=(glm-5.3-8-layers-fp8 deepseek-v4-flash-16-layers minimax-m3-7-layers)
+	local shape shapes=(glm-5.3-8-layers-fp8 deepseek-v4-flash-16-layers minimax-m3-7-layers glm5-next-8-layers-fp8 qwen4-exp-16-layers)
 	compile_all "${shapes[@]/%/:4}"
 	for shape in "${shapes[@]}"; do near_and_far "$shape" 1 65536; done
 }
