@@ -3,8 +3,6 @@
 #include "hopper.cuh"
 
 // Tiles of 80 keys, and values of 256 channels.
-#define NAMES_40 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
-#define BIND_40(i) BIND_32(i), BIND_8(i + 32)
 DEFINE_SHARED(80, 40, "%40, %41", "%42")
 DEFINE_REGISTERS(80, 40, "{%40, %41, %42, %43}, %44", "%45")
 DEFINE_TRANSPOSED(256, 128, "{%128, %129, %130, %131}, %132")

@@ -15,20 +15,6 @@
 constexpr int kStep = 16;
 
 // wgmmaShared for the heights that are no powers of two.
-#define NAMES_24 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
-#define NAMES_40 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
-#define NAMES_48 NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define NAMES_56 NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
-#define NAMES_72 NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
-#define NAMES_80 NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
-#define NAMES_88 NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87"
-#define BIND_24(i) BIND_16(i), BIND_8(i + 16)
-#define BIND_40(i) BIND_32(i), BIND_8(i + 32)
-#define BIND_48(i) BIND_40(i), BIND_8(i + 40)
-#define BIND_56(i) BIND_48(i), BIND_8(i + 48)
-#define BIND_72(i) BIND_64(i), BIND_8(i + 64)
-#define BIND_80(i) BIND_72(i), BIND_8(i + 72)
-#define BIND_88(i) BIND_80(i), BIND_8(i + 80)
 DEFINE_SHARED(48, 24, "%24, %25", "%26")
 DEFINE_SHARED(80, 40, "%40, %41", "%42")
 DEFINE_SHARED(96, 48, "%48, %49", "%50")

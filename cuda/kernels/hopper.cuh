@@ -108,23 +108,37 @@ DEVICE void fenceRegisters(float (&c)[n]) {
 #define NAMES_4 "%0, %1, %2, %3"
 #define NAMES_8 NAMES_4 ", %4, %5, %6, %7"
 #define NAMES_16 NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define NAMES_32 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define NAMES_64                                                                     \
-  NAMES_32                                                                           \
-  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define NAMES_128                                                                                \
-  NAMES_64                                                                                       \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"             \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"             \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
-  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define NAMES_24 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define NAMES_32 NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_40 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define NAMES_48 NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define NAMES_56 NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define NAMES_64 NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_72 NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define NAMES_80 NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define NAMES_88 NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define NAMES_96 NAMES_88 ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define NAMES_104 NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103"
+#define NAMES_112 NAMES_104 ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define NAMES_120 NAMES_112 ", %112, %113, %114, %115, %116, %117, %118, %119"
+#define NAMES_128 NAMES_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
 #define BIND_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
 #define BIND_8(i) BIND_4(i), BIND_4(i + 4)
 #define BIND_16(i) BIND_8(i), BIND_8(i + 8)
-#define BIND_32(i) BIND_16(i), BIND_16(i + 16)
-#define BIND_64(i) BIND_32(i), BIND_32(i + 32)
-#define BIND_128(i) BIND_64(i), BIND_64(i + 64)
+#define BIND_24(i) BIND_16(i), BIND_8(i + 16)
+#define BIND_32(i) BIND_24(i), BIND_8(i + 24)
+#define BIND_40(i) BIND_32(i), BIND_8(i + 32)
+#define BIND_48(i) BIND_40(i), BIND_8(i + 40)
+#define BIND_56(i) BIND_48(i), BIND_8(i + 48)
+#define BIND_64(i) BIND_56(i), BIND_8(i + 56)
+#define BIND_72(i) BIND_64(i), BIND_8(i + 64)
+#define BIND_80(i) BIND_72(i), BIND_8(i + 72)
+#define BIND_88(i) BIND_80(i), BIND_8(i + 80)
+#define BIND_96(i) BIND_88(i), BIND_8(i + 88)
+#define BIND_104(i) BIND_96(i), BIND_8(i + 96)
+#define BIND_112(i) BIND_104(i), BIND_8(i + 104)
+#define BIND_120(i) BIND_112(i), BIND_8(i + 112)
+#define BIND_128(i) BIND_120(i), BIND_8(i + 120)
 
 // wgmmaShared: c[64 x n] = a[64 x 16] b[n x 16]^T, plus c if `add`. Both operands are in panels.
 #define DEFINE_SHARED(n, count, operands, flag)                                                                    \

@@ -3,17 +3,6 @@
 #include "hopper.cuh"
 
 // wgmmaRegisters for the heights that only this kernel has.
-#define NAMES_24 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
-#define NAMES_48 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define NAMES_80 NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define NAMES_96 NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define NAMES_112 \
-  NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
-#define BIND_24(i) BIND_16(i), BIND_8(i + 16)
-#define BIND_48(i) BIND_32(i), BIND_16(i + 32)
-#define BIND_80(i) BIND_64(i), BIND_16(i + 64)
-#define BIND_96(i) BIND_64(i), BIND_32(i + 64)
-#define BIND_112(i) BIND_96(i), BIND_16(i + 96)
 DEFINE_REGISTERS(48, 24, "{%24, %25, %26, %27}, %28", "%29")
 DEFINE_REGISTERS(96, 48, "{%48, %49, %50, %51}, %52", "%53")
 DEFINE_REGISTERS(160, 80, "{%80, %81, %82, %83}, %84", "%85")
