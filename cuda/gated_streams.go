@@ -2,9 +2,6 @@ package cuda
 
 import "github.com/shunt/shunt/ops"
 
-// sameRows reports whether two operations count their rows alike.
-func sameRows(a, b ops.Count) bool { return a.Live.Addr == b.Live.Addr && a.Max == b.Max }
-
 // logitsFollow reports whether a Linear does no more than project the rows that a blend reads, and leaves, to a few logits.
 func logitsFollow(b ops.Blend, l ops.Linear) bool {
 	plain := l.Mode == ops.Store && l.Activation == ops.SiLU && l.Cap == 0 && !l.Bias.Present() && !l.Gate.Present() && l.Out.DType == ops.F32

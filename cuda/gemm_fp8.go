@@ -23,8 +23,7 @@ func castIn(op ops.Linear) castOf {
 func (t target) castAfter(norm ops.Norm, rest []ops.Op) (cast castOf, wanted bool) {
 	for _, op := range rest {
 		if linear, ok := op.(ops.Linear); ok && linear.Weight.CastsRows() {
-			sameRows := linear.Rows.Live.Addr == norm.Rows.Live.Addr && linear.Rows.Max == norm.Rows.Max
-			return castIn(linear), sameRows && linear.In.Addr == norm.Out.Addr && !t.takesGEMV(linear)
+			return castIn(linear), sameRows(linear.Rows, norm.Rows) && linear.In.Addr == norm.Out.Addr && !t.takesGEMV(linear)
 		}
 		if !keepsCast(op, norm.Out.Addr) {
 			break

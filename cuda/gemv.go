@@ -32,7 +32,7 @@ func (t target) takesGEMV(op ops.Linear) bool {
 
 // gemvNormalises reports whether gemv can do a norm for the Linear after it. Every block reads the whole stream, so none may write it.
 func (t target) gemvNormalises(n ops.Norm, l ops.Linear) bool {
-	feeds := l.In.Addr == n.Out.Addr && l.Rows.Live.Addr == n.Rows.Live.Addr && n.Rows.Max == 1 && !n.Pick.Present()
+	feeds := l.In.Addr == n.Out.Addr && sameRows(l.Rows, n.Rows) && !n.Pick.Present()
 	return feeds && t.takesGEMV(l) && l.Out.Addr != n.In.Addr
 }
 

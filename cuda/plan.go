@@ -219,3 +219,6 @@ func distinctKernels(launches []launch) []kernel {
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
 func ceilPow2(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
+
+// sameRows reports whether two operations count their rows alike.
+func sameRows(a, b ops.Count) bool { return a.Live.Addr == b.Live.Addr && a.Max == b.Max }
