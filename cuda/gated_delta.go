@@ -14,19 +14,27 @@ type gatedDeltaArgs struct {
 
 const deltaPreparedBytes = 288 // of Prepared in kernels/gated_delta_tile.cuh
 
-// gatedDelta plans the gated delta rule: the convolution, then one kernel for decodes and up to four for chunks.
-func (p *planner) gatedDelta(op ops.GatedDeltaRule) {
+func newGatedDeltaArgs(op ops.GatedDeltaRule) gatedDeltaArgs {
 	b := op.Batch
-	heads, keyDim, valueDim := op.State.Dim(1), op.State.Dim(2), op.State.Dim(3)
-	args := []any{gatedDeltaArgs{
+	return gatedDeltaArgs{
 		newBatchArgs(b), b.SequenceSlots.Addr, b.Drafts.Addr,
 		op.In.Addr, op.Rates.Addr, op.Conv.Addr, op.DecayLog.Addr, op.DecayBias.Addr, op.Norm.Addr,
 		op.History.Addr, op.State.Addr, op.Scratch.Addr, op.Out.Addr, op.Eps, b.Prompts.Live.Addr,
-	}}
-	shape := constants{
-		"kKeyHeads": op.KeyHeads, "kValueHeads": heads, "kKeyDim": keyDim, "kValueDim": valueDim, "kTaps": op.Conv.Dim(0),
-		"kDecodesToo": p.deterministic, "kLongChunk": 0, "kSigmoidGate": op.SigmoidGate,
 	}
+}
+
+// gatedDeltaShape returns the constants of kernels/gated_delta.cuh.
+func (t target) gatedDeltaShape(op ops.GatedDeltaRule) constants {
+	return constants{
+		"kKeyHeads": op.KeyHeads, "kValueHeads": op.State.Dim(1), "kKeyDim": op.State.Dim(2), "kValueDim": op.State.Dim(3),
+		"kTaps": op.Conv.Dim(0), "kDecodesToo": t.deterministic, "kLongChunk": 0, "kSigmoidGate": op.SigmoidGate,
+	}
+}
+
+// gatedDelta plans the gated delta rule: the convolution, then one kernel for decodes and up to four for chunks.
+func (p *planner) gatedDelta(op ops.GatedDeltaRule) {
+	b, heads, valueDim := op.Batch, op.State.Dim(1), op.State.Dim(3)
+	args, shape := []any{newGatedDeltaArgs(op)}, p.gatedDeltaShape(op)
 	chunked := p.takesDeltaTiles(op)
 	if chunked {
 		shape["kLongChunk"] = ops.DeltaTile
@@ -39,7 +47,7 @@ func (p *planner) gatedDelta(op ops.GatedDeltaRule) {
 	if p.deterministic {
 		chunks = mostSequences(b)
 	} else if b.Decodes.Max > 0 {
-		p.add(launch{kernel: newKernel("gated_delta_decode", shape), blocks: heads, blockRows: b.Decodes.Max, threads: 2 * keyDim, args: args})
+		p.add(launch{kernel: newKernel("gated_delta_decode", shape), blocks: heads, blockRows: b.Decodes.Max, threads: 2 * op.State.Dim(2), args: args})
 	}
 	if chunks == 0 {
 		return
