@@ -32,6 +32,12 @@ func Refine(a, b []int) (sizes []int) {
 	return sizes
 }
 
+// FindDomain returns the first rank and the size of a rank's domain. An empty list of sizes stands for one domain.
+func FindDomain(sizes []int, ranks, rank int) (first, size int) {
+	d := newTopology(ranks, sizes)[rank]
+	return d.first, d.size
+}
+
 // topology holds each rank's domain. If there is one domain, a token goes straight to its experts' ranks. Otherwise it enters each
 // domain through one of its ranks, the gateway, which forwards it. In its own domain, that is its origin.
 //

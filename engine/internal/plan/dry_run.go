@@ -1,8 +1,6 @@
 package plan
 
 import (
-	"slices"
-
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ops"
 )
@@ -23,13 +21,8 @@ type dryRun struct {
 }
 
 func (runs dryRuns) measure(b *builder, rank int, domains []int) (arena *ops.Arena, wireBytes int) {
-	kind := rankKind{Rank: b.plan.Ranks[rank], member: rank % b.plan.GroupSize, place: rank}
-	for _, kind.domainSize = range ep.Refine(domains, []int{len(b.plan.Ranks)}) {
-		if kind.place < kind.domainSize {
-			break
-		}
-		kind.place -= kind.domainSize
-	}
+	first, size := ep.FindDomain(domains, len(b.plan.Ranks), rank)
+	kind := rankKind{Rank: b.plan.Ranks[rank], member: rank % b.plan.GroupSize, domainSize: size, place: rank - first}
 	run, ok := runs[kind]
 	if !ok {
 		run.arena = new(ops.Arena)
@@ -51,12 +44,10 @@ func (b *builder) dryLink(arena *ops.Arena, rank int, domains []int) ep.Link {
 		allocate = arena.NewShared
 	}
 	own := allocate(ops.U8, p.Exchange.WindowSize())
-	for _, size := range ep.Refine(domains, []int{len(p.Ranks)}) {
-		var window ops.Tensor
-		if first := len(link.Windows); first <= rank && rank < first+size {
-			window = own
-		}
-		link.Windows = append(link.Windows, slices.Repeat([]ops.Tensor{window}, size)...)
+	first, size := ep.FindDomain(domains, len(p.Ranks), rank)
+	link.Windows = make([]ops.Tensor, len(p.Ranks))
+	for i := range size {
+		link.Windows[first+i] = own
 	}
 	return link
 }

@@ -104,6 +104,9 @@ func newForwardInput(b block, p *plan.Plan, tokens int, verifies bool) *forwardI
 	return in
 }
 
+// decodes returns how many of the sequences that were last written decode.
+func (in *forwardInput) decodes() int { return int(in.counts.values[1]) }
+
 // batch describes the input to a program that takes chunks, or only decodes.
 func (in *forwardInput) batch(p paging, chunks bool) ops.Batch {
 	count := func(i, most int) ops.Count { return ops.Count{Live: in.counts.Slice(i, i+1), Max: most} }

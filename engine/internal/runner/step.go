@@ -44,8 +44,8 @@ func (r *Rank) Forward(f protocol.Forward) error {
 		return err
 	}
 	if f.Overlap {
-		starts, decodes := p.input.starts.values[:len(f.Chunks)+1], p.input.counts.values[1]
-		if err := r.shard.Cut(r.backend, starts, int(decodes), f.Prompts, f.Cut); err != nil {
+		starts := p.input.starts.values[:len(f.Chunks)+1]
+		if err := r.shard.Cut(r.backend, starts, p.input.decodes(), f.Prompts, f.Cut); err != nil {
 			return err
 		}
 	}
