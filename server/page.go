@@ -98,6 +98,6 @@ func describeRank(r engine.RankStatus) dict {
 	return dict{
 		"host": r.Host, "device": r.Device, "transport": r.Transport, "health": r.Health, "slots": r.Slots,
 		"tokens": r.Tokens, "expert_tokens": r.ExpertTokens, "waited_seconds": r.Waited.Seconds(), "sent_bytes": r.SentBytes,
-		"imbalance": r.Imbalance, "recoveries": r.Recoveries,
+		"borrowed_tokens": r.BorrowedTokens, "imbalance": r.Imbalance, "recoveries": r.Recoveries,
 	}
 }

@@ -54,7 +54,7 @@ func (s *staged) status() engine.Status {
 		Ranks: []engine.RankStatus{
 			{
 				Host: "<b>a</b>", Device: "cuda:0", Transport: "nccl", Health: engine.Healthy, Slots: 2,
-				Tokens: 12, ExpertTokens: 8, Waited: 1200 * time.Millisecond, SentBytes: 1500, Imbalance: 0.5,
+				Tokens: 12, ExpertTokens: 8, BorrowedTokens: 4, Waited: 1200 * time.Millisecond, SentBytes: 1500, Imbalance: 0.5,
 			},
 			{
 				Host: "b", Device: "cuda:1", Transport: "nccl", Health: engine.Healthy, Slots: 2,
@@ -99,7 +99,7 @@ func pageAsksForTheKey(t *testing.T) {
 }
 
 const (
-	busiestRank   = "The busiest is rank 1 (cuda:1 on b), with 1.50× the average load. Layer by layer, the busiest has 1.75×. 1 expert moved."
+	busiestRank   = "The busiest is rank 1 (cuda:1 on b), with 1.50× the average load. Layer by layer, the busiest has 1.75×. 1 expert moved. The GPU has borrowed 20% of the CPU's work."
 	busiestExpert = "The busiest is expert 2 of layer 4, with 3.00× an even share."
 )
 

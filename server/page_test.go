@@ -19,7 +19,7 @@ func TestStatus(t *testing.T) {
 	f.do("GET /status", "").expect(t, 503, "model_loading")
 
 	f.with(scripted.Saying("x"))
-	f.do("GET /status", "").expect(t, 200, `"expert_load":[[9,1,1,1],[3,3,3,3]]`, `"health":"lost"`, `"waited_seconds":2.5`, `"waiting":3`)
+	f.do("GET /status", "").expect(t, 200, `"expert_load":[[9,1,1,1],[3,3,3,3]]`, `"health":"lost"`, `"waited_seconds":2.5`, `"waiting":3`, `"borrowed_tokens":7`)
 	f.do("GET /metrics", "").expect(t, 200,
 		`shunt_imbalance_ratio{model_name="tiny"} 1.25`, `shunt_expert_moves_total{model_name="tiny"} 5`,
 		`shunt_drafted_tokens_total{model_name="tiny"} 8`, `shunt_accepted_tokens_total{model_name="tiny"} 6`,

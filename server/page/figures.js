@@ -63,5 +63,10 @@ function describeBalance({ ranks, imbalance, expert_moves: moves }) {
   if (!ranks.some((r) => r.transport && r.expert_tokens > 0)) return "";
   const busiest = ranks.reduce((most, r) => (r.imbalance > most.imbalance ? r : most));
   return `The busiest is rank ${ranks.indexOf(busiest)} (${where(busiest)}), with ${times(busiest.imbalance)} the average load. ` +
-    `Layer by layer, the busiest has ${times(imbalance)}. ${count(moves, "expert")} moved.`;
+    `Layer by layer, the busiest has ${times(imbalance)}. ${count(moves, "expert")} moved.${describeBorrowing(ranks)}`;
+}
+
+// A GPU that borrows is rank 0, and its host rank 1.
+function describeBorrowing([{ borrowed_tokens: borrowed }, host]) {
+  return borrowed > 0 ? ` The GPU has borrowed ${percent(borrowed / (borrowed + host.expert_tokens))} of the CPU's work.` : "";
 }
