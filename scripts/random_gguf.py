@@ -11,6 +11,11 @@ drawing and quantising them all would take minutes.
 import argparse
 import json
 import math
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +96,27 @@ def draw(random: Any, kind: Any, deviation: float) -> Any:
     return run
 
 
+def append_tensors(output: Path, plan: list[tuple[Any, int, int]], alignment: int) -> None:
+    """Takes each tensor's run, its bytes and how far to turn the run. Writes to one file take turns, so it is mapped."""
+    sizes = [output.stat().st_size, *(size for _, size, _ in plan)]
+    *starts, end = accumulate(size + -size % alignment for size in sizes)
+    if (free := shutil.disk_usage(output).free) < end:
+        output.unlink()
+        sys.exit(f"the file has {end / 1e9:.1f} GB, and {output.parent} has room for {free / 1e9:.1f}")
+    os.truncate(output, end)
+    file = np.memmap(output, np.uint8, "r+")
+
+    def fill(start: int, tensor: tuple[Any, int, int]) -> None:
+        run, size, turn = tensor
+        turned = np.roll(run, turn, axis=0).ravel()
+        for done in range(0, size, turned.size):
+            piece = turned[: size - done]
+            file[start + done : start + done + piece.size] = piece
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fill, starts, plan))
+
+
 def write(config: dict[str, Any], output: Path, type_name: str) -> None:
     random = np.random.default_rng(1)
     writer = gguf.GGUFWriter(output, "qwen3moe")
@@ -106,15 +132,13 @@ def write(config: dict[str, Any], output: Path, type_name: str) -> None:
             runs[role, kind] = draw(random, kind, DEVIATIONS.get(role, USUAL_DEVIATION))
         run, blocks = runs[role, kind], math.prod(shape) // max(gguf.GGML_QUANT_SIZES[kind][0], 32)
         writer.add_tensor_info(f"{name}.weight", shape, np.dtype(np.float32), blocks * run.shape[1], kind)
-        plan.append((run, blocks))
+        plan.append((run, blocks * run.shape[1], random.integers(RUN)))
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    for run, blocks in plan:
-        turned = np.roll(run, random.integers(RUN), axis=0)
-        writer.write_tensor_data(np.resize(turned, (blocks, run.shape[1])))
     writer.close()
+    append_tensors(output, plan, writer.data_alignment)
 
 
 def main() -> None:
