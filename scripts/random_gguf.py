@@ -97,7 +97,7 @@ def draw(random: Any, kind: Any, deviation: float) -> Any:
 
 
 def append_tensors(output: Path, plan: list[tuple[Any, int, int]], alignment: int) -> None:
-    """Takes each tensor's run, its bytes and how far to turn the run. Writes to one file take turns, so it is mapped."""
+    """Takes each tensor's run, bytes and turn of the run. Writes to one file take turns, so it is mapped."""
     sizes = [output.stat().st_size, *(size for _, size, _ in plan)]
     *starts, end = accumulate(size + -size % alignment for size in sizes)
     if (free := shutil.disk_usage(output).free) < end:
