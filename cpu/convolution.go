@@ -12,6 +12,8 @@ type stateSequence struct {
 	lo, kept, hi int // it brings tokens lo to hi-1, and those from kept on are drafts
 	slot         int
 	fresh        bool
+
+	snapshotEnd, snapshotSlot int // unless the first is 0, that slot gets the state of the tokens before it
 }
 
 func sequenceCount(b *ops.Batch) int { return host.Live(b.Decodes) + host.Live(b.Chunks) }
@@ -21,6 +23,11 @@ func newStateSequence(b *ops.Batch, i int) stateSequence {
 	s := stateSequence{lo: lo, kept: hi, hi: hi, slot: int(i32s(b.SequenceSlots)[i]), fresh: i32s(b.Positions)[lo] == 0}
 	if b.Drafts.Present() {
 		s.kept -= int(i32s(b.Drafts)[i])
+	}
+	if b.SnapshotPositions.Present() {
+		if end := lo + int(i32s(b.SnapshotPositions)[i]-i32s(b.Positions)[lo]); lo < end && end <= hi {
+			s.snapshotEnd, s.snapshotSlot = end, int(i32s(b.SnapshotSlots)[i])
+		}
 	}
 	return s
 }
@@ -80,9 +87,17 @@ func (c *convolution) convolve(w *worker, t int) {
 func (c *convolution) run(_ *worker, lo, hi int) {
 	for sequence := lo; sequence < hi; sequence++ {
 		s := newStateSequence(&c.Batch, sequence)
-		for i := range c.past {
-			row := rowOf(bf16s(c.History), s.slot*c.past+i, c.channels)
-			clear(row[copy(row, c.input(s, s.kept-c.past+i)):])
+		if s.snapshotEnd > 0 { // first, since it may read the sequence's own history
+			c.storeHistory(s, s.snapshotSlot, s.snapshotEnd)
 		}
+		c.storeHistory(s, s.slot, s.kept)
+	}
+}
+
+// storeHistory gives a slot the inputs that come just before one of a sequence's tokens.
+func (c *convolution) storeHistory(s stateSequence, slot, end int) {
+	for i := range c.past {
+		row := rowOf(bf16s(c.History), slot*c.past+i, c.channels)
+		clear(row[copy(row, c.input(s, end-c.past+i)):])
 	}
 }

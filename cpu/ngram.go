@@ -42,6 +42,9 @@ func (b *Backend) nGramEmbed(op ops.NGramEmbed) func() {
 				if t+1 == s.kept {
 					copy(kept, history[:])
 				}
+				if t+1 == s.snapshotEnd {
+					copy(rowOf(i32s(op.History), s.snapshotSlot, ops.NGramHistory), history[:])
+				}
 			}
 		}
 	})

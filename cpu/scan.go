@@ -38,6 +38,9 @@ func (r *recurrence) run(w *worker, lo, hi int) {
 				state = append(w.c.take(len(state))[:0], state...) // drafts work on a copy
 			}
 			r.step(w, state, t, head)
+			if t+1 == s.snapshotEnd {
+				copy(rowOf(f32s(r.states), s.snapshotSlot*heads+head, len(state)), state)
+			}
 		}
 	}
 }

@@ -2,14 +2,14 @@ package cuda
 
 import "github.com/shunt/shunt/ops"
 
-// stateBatchArgs is StateBatch in kernels/batch.cuh.
+// stateBatchArgs is SnapshotBatch in kernels/snapshot_batch.cuh.
 type stateBatchArgs struct {
 	batchArgs
-	sequenceSlots, drafts uint64
+	sequenceSlots, drafts, snapshotPositions, snapshotSlots uint64
 }
 
 func newStateBatchArgs(b ops.Batch) stateBatchArgs {
-	return stateBatchArgs{newBatchArgs(b), b.SequenceSlots.Addr, b.Drafts.Addr}
+	return stateBatchArgs{newBatchArgs(b), b.SequenceSlots.Addr, b.Drafts.Addr, b.SnapshotPositions.Addr, b.SnapshotSlots.Addr}
 }
 
 func (p *planner) convolution(op ops.Convolution) {

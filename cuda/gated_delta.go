@@ -4,8 +4,7 @@ import "github.com/shunt/shunt/ops"
 
 // gatedDeltaArgs is GatedDelta in kernels/gated_delta.cuh.
 type gatedDeltaArgs struct {
-	batchArgs
-	sequenceSlots, drafts                      uint64
+	stateBatchArgs
 	in, rates, conv, decayLog, decayBias, norm uint64
 	history, state, scratch, out               uint64
 	eps                                        float32
@@ -17,7 +16,7 @@ const deltaPreparedBytes = 288 // of Prepared in kernels/gated_delta_tile.cuh
 func newGatedDeltaArgs(op ops.GatedDeltaRule) gatedDeltaArgs {
 	b := op.Batch
 	return gatedDeltaArgs{
-		newBatchArgs(b), b.SequenceSlots.Addr, b.Drafts.Addr,
+		newStateBatchArgs(b),
 		op.In.Addr, op.Rates.Addr, op.Conv.Addr, op.DecayLog.Addr, op.DecayBias.Addr, op.Norm.Addr,
 		op.History.Addr, op.State.Addr, op.Scratch.Addr, op.Out.Addr, op.Eps, b.Prompts.Live.Addr,
 	}

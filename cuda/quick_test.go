@@ -56,6 +56,7 @@ var QuickCases = []string{
 	"MLA/long_heads=4_rank=512_rope=64_nope=128_value=128_interleaved/max=256",
 	"MLA/published_heads=20_rank=512_rope=64_nope=16_value=16/decode/max=2",
 	"GatedDelta/keys=2x128_values=2x32_taps=8_drafts/max=130",
+	"GatedDelta/keys=1x128_values=2x32_taps=4/max=130",
 	"GatedDelta/keys=2x16_values=4x16_taps=4_drafts/max=64",
 	"GatedDelta/keys=2x16_values=4x16_taps=4_drafts/max=300",
 	"NormRoPE/layer_norm_cached/max=16",

@@ -91,7 +91,7 @@ func (p *planner) deltaScan(op ops.DeltaScan) {
 		return
 	}
 	p.add(launch{
-		kernel: newKernel("scan_delta_prepare", s.shape), blocks: b.Tokens.Max/scanTile + b.Chunks.Max, blockRows: ceilDiv(op.State.Dim(1), scanWarps),
+		kernel: newKernel("scan_delta_prepare", s.shape), blocks: b.Tokens.Max/scanTile + 2*b.Chunks.Max, blockRows: ceilDiv(op.State.Dim(1), scanWarps),
 		threads: 32 * scanWarps, args: []any{s.args, op.Rates},
 	})
 	own := constants{"kSharedBytes": sharedBytes, "kWgmma": p.wgmma && op.State.Dim(2) == 2*panelK}

@@ -72,7 +72,8 @@ func (s *Step) perToken() []*ops.Tensor {
 }
 
 func (s *Step) perSequence() []*ops.Tensor {
-	return []*ops.Tensor{&s.Batch.BlockTableStarts, &s.Batch.SequenceSlots, &s.Batch.Drafts, &s.WindowBatch.BlockTableStarts}
+	b := &s.Batch
+	return []*ops.Tensor{&b.BlockTableStarts, &b.SequenceSlots, &b.Drafts, &b.SnapshotPositions, &b.SnapshotSlots, &s.WindowBatch.BlockTableStarts}
 }
 
 // Cut queues the description of the halves, for the next run of ForwardInHalves. Starts, decodes and prompts are those of the

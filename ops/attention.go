@@ -25,6 +25,9 @@ type Batch struct {
 	// per-sequence state. Drafts is optional, and counts the tokens at a sequence's end that leave no trace in its state. They
 	// may be all that it brings, unless it is one of the Decodes or starts at position 0.
 	SequenceSlots, Drafts Tensor
+	// These are I32 [sequences] too, and optional in a batch without Drafts. Where one of the Chunks brings the token just before its
+	// entry of SnapshotPositions, the state after that token is also stored in its entry of SnapshotSlots, which no other uses.
+	SnapshotPositions, SnapshotSlots Tensor
 
 	// TokenTableStarts is I32 [tokens], and has the BlockTableStarts of each token's sequence. Only a batch that verifies drafts has
 	// it. That is all of Chunks, with at most MaxDraft + 1 tokens each, so a back end should split their contexts as a decode's.

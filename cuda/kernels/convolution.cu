@@ -8,11 +8,11 @@
 // that one can write it too.
 //
 // Shape: kChannels, kInWidth, kTaps, kDilation; kBias; kThreads; kRun, the tokens of a run.
-#include "batch.cuh"
+#include "snapshot_batch.cuh"
 
 template <class Shape>
 __global__ void __launch_bounds__(Shape::kThreads)
-    convolution(const __grid_constant__ StateBatch d, const bf16* in, const float* weight, const float* bias,
+    convolution(const __grid_constant__ SnapshotBatch d, const bf16* in, const float* weight, const float* bias,
                 bf16* histories, bf16* out) {
   constexpr int kTaps = Shape::kTaps, kThreads = Shape::kThreads, kRun = Shape::kRun;
   constexpr int kChannels = Shape::kChannels, kInWidth = Shape::kInWidth;
@@ -23,9 +23,11 @@ __global__ void __launch_bounds__(Shape::kThreads)
   const int channel = 8 * (blockIdx.y * kThreads + threadIdx.x);
   if (s < 0) return pdlWait();
   const int start = d.starts[s], end = d.starts[s + 1], first = start + (blockIdx.x - firstBlock(s)) * kRun;
-  const int keptEnd = d.keptEnd(s);
   const bool fresh = d.positions[start] == 0, idle = first >= end || channel >= kChannels;
-  uint4* history = reinterpret_cast<uint4*>(histories + u64(d.sequenceSlots[s]) * kPast * kChannels + channel);
+  const auto historyOf = [&](u64 slot) {
+    return reinterpret_cast<uint4*>(histories + slot * kPast * kChannels + channel);
+  };
+  const uint4* history = historyOf(d.sequenceSlots[s]);
   Vec8 weights[kTaps];
 #pragma unroll
   for (int i = 0; i < kTaps; i++) weights[i] = Vec8::load(weight + i * kChannels + (idle ? 0 : channel));
@@ -42,11 +44,13 @@ __global__ void __launch_bounds__(Shape::kThreads)
 #pragma unroll
   for (int i = 0; i < kPast + kRun; i++) x[i] = input(first - kPast + i);
   if (first == start) {
-    uint4 last[kPast];
+    d.forEachStore(s, [&](int slot, int storedEnd) {
+      uint4 last[kPast];
 #pragma unroll
-    for (int i = 0; i < kPast; i++) last[i] = input(keptEnd - kPast + i);
+      for (int i = 0; i < kPast; i++) last[i] = input(storedEnd - kPast + i);
 #pragma unroll
-    for (int i = 0; i < kPast; i++) history[i * (kChannels / 8)] = last[i];
+      for (int i = 0; i < kPast; i++) historyOf(slot)[i * (kChannels / 8)] = last[i];
+    });
   }
 
 #pragma unroll

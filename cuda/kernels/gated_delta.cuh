@@ -13,11 +13,11 @@
 // a chunk, and as long if it is a prompt's; kLongChunk, else the fewest tokens of a long chunk, or 0 if none counts as
 // long; kSigmoidGate, as in the operation.
 #pragma once
-#include "batch.cuh"
+#include "snapshot_batch.cuh"
 
 // As ops.GatedDeltaRule. Scratch holds the convolution's results. Heads are value heads.
 template <class Shape>
-struct GatedDelta : StateBatch {
+struct GatedDelta : SnapshotBatch {
   static constexpr int kKeyHeads = Shape::kKeyHeads, kValueHeads = Shape::kValueHeads, kKeyDim = Shape::kKeyDim;
   static constexpr int kValueDim = Shape::kValueDim;
 
@@ -49,9 +49,8 @@ struct GatedDelta : StateBatch {
   DEVICE bf16* value(int token, int h) const { return scratch + u64(token) * kChannels + kFirstValue + h * kValueDim; }
   DEVICE const bf16* z(int token, int h) const { return in + u64(token) * kInWidth + kChannels + h * kValueDim; }
   DEVICE bf16* result(int token, int h) const { return out + (u64(token) * kValueHeads + h) * kValueDim; }
-  DEVICE float* stateOf(int sequence, int h) const {
-    return state + (u64(sequenceSlots[sequence]) * kValueHeads + h) * kKeyDim * kValueDim;
-  }
+  DEVICE float* stateIn(u64 slot, int h) const { return state + (slot * kValueHeads + h) * kKeyDim * kValueDim; }
+  DEVICE float* stateOf(int sequence, int h) const { return stateIn(sequenceSlots[sequence], h); }
   // Returns the inputs of the rate and of the decay, which ops.GatedDeltaRule calls b and a.
   DEVICE float2 ratesOf(int token, int h) const {
     const float* row = rates + u64(token) * 2 * kValueHeads;

@@ -150,16 +150,9 @@ struct GatedDeltaPrepare {
 
   static DEVICE void run(const Op& d) {
     __shared__ Tile tiles[kWarps];
-    // A chunk's kept tokens and its drafts may each end in a ragged tile.
-    const int decodes = *d.decodes, head = blockIdx.y * kWarps + warpId();
-    const auto firstBlock = [&](int s) { return d.starts[s] / kTokens + 2 * (s - decodes); };
-    const int s = findOwner(blockIdx.x, decodes, decodes + *d.chunks, firstBlock);
-    if (s < 0 || head >= Shape::kValueHeads) return pdlWait();
-    const int start = d.starts[s], keptEnd = d.keptEnd(s), end = d.starts[s + 1];
-    const int index = blockIdx.x - firstBlock(s), keptTiles = ceilDiv(keptEnd - start, kTokens);
-    const int first = index < keptTiles ? start + index * kTokens : keptEnd + (index - keptTiles) * kTokens;
-    const int tokens = min(kTokens, (index < keptTiles ? keptEnd : end) - first);
-    if (tokens <= 0 || !d.isLong(s, end - start)) return pdlWait();
+    const int head = blockIdx.y * kWarps + warpId();
+    const auto [s, first, tokens] = d.template findTile<kTokens>(blockIdx.x);
+    if (tokens <= 0 || head >= Shape::kValueHeads || !d.isLong(s, d.starts[s + 1] - d.starts[s])) return pdlWait();
     const Decay decay(d, head);
     pdlWait();
 

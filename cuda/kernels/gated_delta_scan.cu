@@ -195,15 +195,14 @@ struct GatedDeltaScan {
     extern __shared__ uint4 rounds[];
     static_assert(sizeof(Round) <= 31 << 10, "that is what the launcher gives a team");
     Round& round = reinterpret_cast<Round*>(rounds)[team];
-    const int start = d.starts[s], keptEnd = d.keptEnd(s), last = d.starts[s + 1];
+    const int start = d.starts[s], cut = d.firstStore(s), last = d.starts[s + 1];
     if (d.isLong(s, last - start)) return;
     Columns columns;
     if (d.positions[start] > 0) columns.load(d.stateOf(s, head), firstColumn);
     Mover mover(d, head, firstColumn);
     pdlWait();
 
-    // A round ends where the drafts begin, and the state is stored there.
-    const auto endOf = [&](int first) { return min(first + kRound, first < keptEnd ? keptEnd : last); };
+    const auto endOf = [&](int first) { return min(first + kRound, first < cut ? cut : last); };
     mover.load(start, endOf(start));
     for (int first = start, end; first < last; first = end) {
       end = endOf(first);
@@ -211,7 +210,11 @@ struct GatedDeltaScan {
       syncTeam(team);
       if (end < last) mover.load(end, endOf(end));
       columns.advance(round, end - first);
-      if (end == keptEnd) columns.store(d.stateOf(s, head), firstColumn);
+      if (end == cut || end == last) {
+        d.forEachStore(s, [&](int slot, int storedEnd) {
+          if (storedEnd == end) columns.store(d.stateIn(slot, head), firstColumn);
+        });
+      }
       syncTeam(team);
       mover.store(round, first, end);
     }

@@ -49,10 +49,9 @@ struct GatedDeltaWgmma {
 
   struct Job {
     int sequence, head, firstColumn;
-    int start, keptEnd, end;  // of the tokens
+    int start, cut, end;  // of the tokens; the cut is their firstStore
 
-    // A tile ends where the drafts begin, and the state is stored there.
-    DEVICE int endOfTile(int first) const { return min(first + kTokens, first < keptEnd ? keptEnd : end); }
+    DEVICE int endOfTile(int first) const { return min(first + kTokens, first < cut ? cut : end); }
   };
 
   template <class Work>
@@ -65,7 +64,7 @@ struct GatedDeltaWgmma {
                        own / kColumnTiles,
                        own % kColumnTiles * kColumns,
                        uniform(d.starts[s]),
-                       uniform(d.keptEnd(s)),
+                       uniform(d.firstStore(s)),
                        uniform(d.starts[s + 1])};
       if (d.isLong(s, job.end - job.start)) work(job);
     }
@@ -124,10 +123,10 @@ struct GatedDeltaWgmma {
     float state[kKeyDim / 2] = {};
 
     template <class F>
-    DEVICE void each(const Op& d, const Job& job, F f) {
+    DEVICE void each(float* head, const Job& job, F f) {
       const int column = job.firstColumn + 2 * pair;
       if (column >= kValueDim) return;
-      float* first = d.stateOf(job.sequence, job.head) + 2 * t * kValueDim + column;
+      float* first = head + 2 * t * kValueDim + column;
 #pragma unroll
       for (int i = 0; i < kKeyDim / 4; i++) {
         const int held = i / 2 * 4 + i % 2;
@@ -171,11 +170,11 @@ struct GatedDeltaWgmma {
     }
 
    public:
-    DEVICE void load(const Op& d, const Job& job) {
-      each(d, job, [](float& left, float& right, float2& stored) { left = stored.x, right = stored.y; });
+    DEVICE void load(float* head, const Job& job) {
+      each(head, job, [](float& left, float& right, float2& stored) { left = stored.x, right = stored.y; });
     }
-    DEVICE void store(const Op& d, const Job& job) {
-      each(d, job, [](float& left, float& right, float2& stored) { stored = {left, right}; });
+    DEVICE void store(float* head, const Job& job) {
+      each(head, job, [](float& left, float& right, float2& stored) { stored = {left, right}; });
     }
 
     DEVICE void advance(const Op& d, const Job& job, int first, u32 stage, const Factors& factors) {
@@ -236,13 +235,17 @@ struct GatedDeltaWgmma {
     Ring<kStages> ring;
     forEachJob(d, [&](const Job& job) {
       State state;
-      if (d.positions[job.start] > 0) state.load(d, job);
+      if (d.positions[job.start] > 0) state.load(d.stateOf(job.sequence, job.head), job);
 #pragma unroll 1
       for (int first = job.start; first < job.end; first = job.endOfTile(first), ring.advance()) {
         shared.full[ring.slot].await(ring.lap);
         state.advance(d, job, first, stageAt(ring.slot), shared.factors[ring.slot]);
         shared.empty[ring.slot].arrive();
-        if (job.endOfTile(first) == job.keptEnd) state.store(d, job);
+        const int end = job.endOfTile(first);
+        if (end != job.cut && end != job.end) continue;
+        d.forEachStore(job.sequence, [&](int slot, int storedEnd) {
+          if (storedEnd == end) state.store(d.stateIn(slot, job.head), job);
+        });
       }
     });
   }

@@ -2,10 +2,10 @@
 //
 // Shape: kHistory, the earlier tokens that a sequence keeps.
 #pragma once
-#include "batch.cuh"
+#include "snapshot_batch.cuh"
 
 template <class Shape>
-struct NGrams : StateBatch {
+struct NGrams : SnapshotBatch {
   static constexpr int kHistory = Shape::kHistory;
 
   const int *ids, *last;  // as the Tokens and Last of ops.Embed
@@ -13,12 +13,13 @@ struct NGrams : StateBatch {
   u64 multipliers[kHistory + 1];
   int boundary;
 
-  DEVICE int* historyOf(int sequence) const { return history + sequenceSlots[sequence] * kHistory; }
+  DEVICE int* historyOf(int slot) const { return history + slot * kHistory; }
 
   // Returns the id of a token of the step, which may lie up to kHistory before the sequence's first.
   DEVICE int id(int sequence, int token) const {
     const int start = starts[sequence];
-    if (token < start) return positions[start] == 0 ? boundary : historyOf(sequence)[token - start + kHistory];
+    if (token < start && positions[start] == 0) return boundary;
+    if (token < start) return historyOf(sequenceSlots[sequence])[token - start + kHistory];
     return ids[token] < 0 ? last[~ids[token]] : ids[token];
   }
 };

@@ -10,7 +10,7 @@ __global__ void ngram_history(const __grid_constant__ NGrams<Shape> g) {
   pdlWait();
   if (sequence >= *g.decodes + *g.chunks) return;
   // An entry is replaced by a later one, or by a new token.
-  for (int i = 0; i < Shape::kHistory; i++) {
-    g.historyOf(sequence)[i] = g.id(sequence, g.keptEnd(sequence) - Shape::kHistory + i);
-  }
+  g.forEachStore(sequence, [&](int slot, int end) {
+    for (int i = 0; i < Shape::kHistory; i++) g.historyOf(slot)[i] = g.id(sequence, end - Shape::kHistory + i);
+  });
 }

@@ -9,7 +9,7 @@
 //
 // Shape: kHeads, kKeyDim, kValueDim; kWarps; kLongChunk, the fewest tokens that are left to scan_tiles.cuh, or 0.
 #pragma once
-#include "batch.cuh"
+#include "snapshot_batch.cuh"
 
 DEVICE float softplus(float x) { return fmaxf(x, 0) + log1pf(expf(-fabsf(x))); }
 
@@ -48,7 +48,7 @@ struct ScanLane {
   int head = channel / Shape::kValueDim, row = laneId() / 4 * kRows;
 };
 
-struct Scan : StateBatch {
+struct Scan : SnapshotBatch {
   const bf16* in;
   const float* steps;
   float *state, *out;
@@ -70,9 +70,12 @@ DEVICE void runScan(const Scan& s, const ScanLane<Shape>& lane, const Rule& rule
   pdlWait();
   if (sequence >= *s.decodes + *s.chunks || lane.head >= kHeads || s.takesTiles<Shape>(sequence)) return;
 
-  const int start = s.starts[sequence], end = s.starts[sequence + 1], keptEnd = s.keptEnd(sequence);
-  const u64 firstRow = (u64(s.sequenceSlots[sequence]) * kHeads + lane.head) * kKeyDim + lane.row;
-  float4* rows = reinterpret_cast<float4*>(s.state + firstRow * kValueDim + lane.channel % kValueDim);
+  const int start = s.starts[sequence], end = s.starts[sequence + 1], cut = s.firstStore(sequence);
+  const auto rowsIn = [&](u64 slot) {
+    const u64 firstRow = (slot * kHeads + lane.head) * kKeyDim + lane.row;
+    return reinterpret_cast<float4*>(s.state + firstRow * kValueDim + lane.channel % kValueDim);
+  };
+  const float4* rows = rowsIn(s.sequenceSlots[sequence]);
   const bool resumes = s.positions[start] > 0;
   float4 state[kRows];
 #pragma unroll
@@ -85,8 +88,11 @@ DEVICE void runScan(const Scan& s, const ScanLane<Shape>& lane, const Rule& rule
     next = rule.load(min(token + 1, end - 1));
     const float4 result = rule.step(state, now);
     if (lane.row == 0) *reinterpret_cast<float4*>(s.out + u64(token) * kHeads * kValueDim + lane.channel) = result;
-    if (token + 1 != keptEnd) continue;
+    if (token + 1 != cut && token + 1 != end) continue;
+    s.forEachStore(sequence, [&](int slot, int storedEnd) {
+      if (storedEnd != token + 1) return;
 #pragma unroll
-    for (int i = 0; i < kRows; i++) rows[i * kValueDim / 4] = state[i];
+      for (int i = 0; i < kRows; i++) rowsIn(slot)[i * kValueDim / 4] = state[i];
+    });
   }
 }

@@ -27,13 +27,10 @@ __global__ void __launch_bounds__(32 * Shape::kWarps, 2)
   constexpr int kHeads = Shape::kHeads, kKeyDim = Shape::kKeyDim, kValueDim = Shape::kValueDim;
   constexpr int kFirstKey = kHeads * kKeyDim, kInWidth = 2 * kFirstKey + kHeads * kValueDim;
   pdlWait();
-  const int decodes = *scan.decodes, head = blockIdx.y * Shape::kWarps + warpId(), s = laneId() % kTile;
-  const auto firstBlock = [&](int sequence) { return scan.starts[sequence] / kTile + sequence - decodes; };
-  const int sequence = findOwner(blockIdx.x, decodes, decodes + *scan.chunks, firstBlock);
-  if (sequence < 0 || head >= kHeads || !scan.takesTiles<Shape>(sequence)) return;
-  const int first = scan.starts[sequence] + (blockIdx.x - firstBlock(sequence)) * kTile;
-  const int count = min(scan.starts[sequence + 1] - first, kTile);
-  if (count <= 0) return;
+  const int head = blockIdx.y * Shape::kWarps + warpId(), s = laneId() % kTile;
+  const auto tile = scan.findTile<kTile>(blockIdx.x);
+  const int first = tile.first, count = tile.tokens;
+  if (count <= 0 || head >= kHeads || !scan.takesTiles<Shape>(tile.sequence)) return;
 
   static_assert(kKeyDim <= 4 * 32, "a lane takes four channels");
   const bool inside = 4 * laneId() < kKeyDim;

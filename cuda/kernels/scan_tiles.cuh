@@ -106,13 +106,19 @@ DEVICE void syncTiles() {
   asm volatile("bar.sync 0, %0;" ::"n"(kThreads) : "memory");
 }
 
-// Calls visit(sequence, start, end) for the block's long chunks. The grid's rows take them by turns.
+// Calls visit(sequence, start, end) for the block's long chunks, and twice for one that has a snapshot
+// within it. The grid's rows take them by turns.
 template <class Shape, class Visit>
 DEVICE void forEachLongChunk(const Scan& s, Visit visit) {
   pdlWait();
 #pragma unroll 1
   for (int sequence = *s.decodes + blockIdx.y; sequence < *s.decodes + *s.chunks; sequence += gridDim.y) {
-    if (s.takesTiles<Shape>(sequence)) visit(sequence, s.starts[sequence], s.starts[sequence + 1]);
+    if (!s.takesTiles<Shape>(sequence)) continue;
+#pragma unroll 1
+    for (int start = s.starts[sequence], end = s.firstStore(sequence); start < end;) {
+      visit(sequence, start, end);
+      start = end, end = s.starts[sequence + 1];
+    }
   }
 }
 
@@ -134,8 +140,12 @@ DEVICE void runTiles(const Scan& s, const Rule& rule, typename Rule::Stage (&sta
 #pragma unroll
     for (int tile = 0; tile < kStages - 1; tile++) fetch(tile);
 
-    const u64 firstRow = (u64(s.sequenceSlots[sequence]) * Shape::kHeads + block.head) * kKeyDim;
-    float* kept = s.state + firstRow * kValueDim + channel % kValueDim + columnOf(0) * kValueDim + rowOf(0);
+    const auto stateIn = [&](u64 slot) {
+      const u64 firstRow = (slot * Shape::kHeads + block.head) * kKeyDim;
+      return s.state + firstRow * kValueDim + channel % kValueDim + columnOf(0) * kValueDim + rowOf(0);
+    };
+    // After a snapshot, a thread reads back what it has just stored.
+    const float* kept = stateIn((start == s.starts[sequence] ? s.sequenceSlots : s.snapshotSlots)[sequence]);
     const auto place = [](int i) { return columnOf(i, 0) * kValueDim + rowOf(i, 0); };  // a constant takes no register
     const bool resumes = s.positions[start] > 0;
     float state[kKeyDim / 2];
@@ -155,7 +165,10 @@ DEVICE void runTiles(const Scan& s, const Rule& rule, typename Rule::Stage (&sta
         if (token + columnOf(i) < end) out[columnOf(i, 0) * kWidth + rowOf(i, 0)] = result[i];
       }
     }
+    s.forEachStore(sequence, [&](int slot, int storedEnd) {
+      if (storedEnd != end) return;
 #pragma unroll
-    for (int i = 0; i < kKeyDim / 2; i++) kept[place(i)] = state[i];
+      for (int i = 0; i < kKeyDim / 2; i++) stateIn(slot)[place(i)] = state[i];
+    });
   });
 }

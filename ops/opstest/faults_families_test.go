@@ -108,6 +108,9 @@ var familyFaults = []faultCase{
 	})},
 
 	{"GatedDeltaRule keeps its drafts", someDelta, "State", before(func(op *ops.GatedDeltaRule) { op.Batch.Drafts = ops.Tensor{} })},
+	{"GatedDeltaRule stores no snapshot", "GatedDelta/keys=1x48_values=3x80_taps=2/max=32", "History", before(func(op *ops.GatedDeltaRule) {
+		op.Batch.SnapshotPositions = ops.Tensor{}
+	})},
 	{"GatedDeltaRule trusts a fresh sequence slot", someDelta, "NaN", before(func(op *ops.GatedDeltaRule) {
 		op.Batch.Positions = altered(op.Batch.Positions, func(_ int, v float64) float64 { return v + 1 })
 	})},

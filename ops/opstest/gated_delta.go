@@ -24,6 +24,7 @@ var deltaShapes = []struct {
 	{"", deltaShape{2, 4, 16, 16, 4, true}, []int{2, 64, largest}},
 	{"", deltaShape{1, 3, 48, 80, 2, false}, []int{1, 32}},
 	{"", deltaShape{2, 2, 128, 32, 8, true}, []int{8, 130}},
+	{"", deltaShape{1, 2, 128, 32, 4, false}, []int{2, 130}},
 	{"", deltaShape{2, 4, 128, 80, 4, true}, []int{3, largest}},
 	{"", deltaShape{1, 3, 32, 32, 3, false}, []int{2, 16}}, // three taps go with the sigmoid gate
 	{published, deltaShape{16, 32, 128, 128, 4, true}, []int{3, 20}},

@@ -77,15 +77,17 @@ func (r *rig) verifyInject(op ops.Inject) {
 
 func nGramCases() []testCase {
 	return slices.Concat(
-		forMaxima("NGram/embed", []int{40}, func(r *rig, most int) { r.nGramEmbed(most, false).test(r) }),
-		forMaxima("NGram/embed/decode", []int{2}, func(r *rig, most int) { r.nGramEmbed(most, true).test(r) }),
-		forMaxima("NGram/convolution", []int{70}, func(r *rig, most int) { r.dilated(most, false).test(r) }),
-		forMaxima("NGram/convolution/decode", []int{2}, func(r *rig, most int) { r.dilated(most, true).test(r) }),
+		forMaxima("NGram/embed", []int{40}, func(r *rig, most int) { r.nGramEmbed(most, false, true).test(r) }),
+		forMaxima("NGram/embed/snapshots", []int{40}, func(r *rig, most int) { r.nGramEmbed(most, false, false).test(r) }),
+		forMaxima("NGram/embed/decode", []int{2}, func(r *rig, most int) { r.nGramEmbed(most, true, true).test(r) }),
+		forMaxima("NGram/convolution", []int{70}, func(r *rig, most int) { r.dilated(most, false, true).test(r) }),
+		forMaxima("NGram/convolution/snapshots", []int{70}, func(r *rig, most int) { r.dilated(most, false, false).test(r) }),
+		forMaxima("NGram/convolution/decode", []int{2}, func(r *rig, most int) { r.dilated(most, true, true).test(r) }),
 		forMaxima("NGram/match_and_add", []int{2, 16}, testNGramMatch))
 }
 
 // nGramEmbed has so few tokens that many are boundaries.
-func (r *rig) nGramEmbed(most int, decodeOnly bool) recurrent {
+func (r *rig) nGramEmbed(most int, decodeOnly, drafts bool) recurrent {
 	const vocab, dim = 6, 24
 	rows := capacity(most)
 	op := ops.NGramEmbed{
@@ -97,13 +99,13 @@ func (r *rig) nGramEmbed(most int, decodeOnly bool) recurrent {
 		op.Multipliers = append(op.Multipliers, r.Int64N(math.MaxInt64/vocab)|1)
 	}
 	return recurrent{
-		batch: r.stateBatch(most, rows, decodeOnly, true), states: []ops.Tensor{op.History}, out: op.Out,
+		batch: r.stateBatch(most, rows, decodeOnly, drafts), states: []ops.Tensor{op.History}, out: op.Out,
 		stage: func() { fill(op.Tokens, func(int) float64 { return float64(r.IntN(vocab+3) - 3) }) },
 		with:  func(b ops.Batch) []ops.Op { op.Batch = b; return []ops.Op{op} },
 	}
 }
 
-func (r *rig) dilated(most int, decodeOnly bool) recurrent {
+func (r *rig) dilated(most int, decodeOnly, drafts bool) recurrent {
 	const channels, taps, dilation = 72, 4, 3
 	rows := capacity(most)
 	op := ops.Convolution{
@@ -111,7 +113,7 @@ func (r *rig) dilated(most int, decodeOnly bool) recurrent {
 		History: r.alloc("History", ops.BF16, most+1, (taps-1)*dilation, channels), Out: r.alloc("Out", ops.BF16, rows, channels),
 	}
 	return recurrent{
-		batch: r.stateBatch(most, rows, decodeOnly, true), states: []ops.Tensor{op.History}, inputs: []ops.Tensor{op.In}, out: op.Out,
+		batch: r.stateBatch(most, rows, decodeOnly, drafts), states: []ops.Tensor{op.History}, inputs: []ops.Tensor{op.In}, out: op.Out,
 		with: func(b ops.Batch) []ops.Op { op.Batch = b; return []ops.Op{op} },
 	}
 }

@@ -25,6 +25,8 @@ func (r *rig) stateBatch(most, rows int, decodeOnly, drafts bool) ops.Batch {
 	b.SequenceSlots = r.alloc("SequenceSlots", ops.I32, rows)
 	if drafts {
 		b.Drafts = r.alloc("Drafts", ops.I32, rows)
+	} else if !decodeOnly {
+		b.SnapshotPositions, b.SnapshotSlots = r.alloc("SnapshotPositions", ops.I32, rows), r.alloc("SnapshotSlots", ops.I32, rows)
 	}
 	return b
 }
@@ -77,6 +79,9 @@ func (c recurrent) test(r *rig) {
 			}
 			now.sequences, left, lengths[seqSlot] = append(now.sequences, q), left-q.tokens, q.cached+q.tokens-q.drafts
 		}
+		if c.batch.SnapshotPositions.Present() {
+			r.addSnapshots(now.sequences[decodes:], seqSlots[len(now.sequences):], lengths)
+		}
 		describe(c.batch, now, 0)
 		for _, t := range c.inputs {
 			r.activations(t, run)
@@ -87,6 +92,22 @@ func (c recurrent) test(r *rig) {
 		poison(c.scratch...)
 		blank(c.out)
 		r.check(fmt.Sprintf("step %d, %v%s", i, now, when(run.outliers, " with outliers")), p)
+	}
+}
+
+// addSnapshots gives chunks the slots that a step leaves free, from which later steps may go on. Some positions lie at a chunk's
+// edges or just outside them, as they do in a half of a step.
+func (r *rig) addSnapshots(chunks []sequence, free, lengths []int) {
+	for i, seqSlot := range free[:min(len(free), len(chunks))] {
+		q := &chunks[i]
+		tokens := 1 + r.IntN(q.tokens)
+		if r.IntN(3) == 0 {
+			tokens = []int{0, 1, q.tokens, q.tokens + 1}[r.IntN(4)]
+		}
+		q.snapshotPosition, q.snapshotSlot = q.cached+tokens, seqSlot
+		if 0 < tokens && tokens <= q.tokens {
+			lengths[seqSlot] = q.snapshotPosition
+		}
 	}
 }
 

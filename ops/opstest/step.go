@@ -11,6 +11,8 @@ type sequence struct {
 	cached, tokens  int // the positions already in the cache, and those that the step brings
 	pages           []int32
 	seqSlot, drafts int
+
+	snapshotPosition, snapshotSlot int
 }
 
 func (s sequence) slot(position int) int {
@@ -34,7 +36,8 @@ func (s step) String() string {
 	text := fmt.Sprintf("%d decodes, %d chunks (cached+new:", s.decodes, len(s.sequences)-s.decodes)
 	for i, q := range s.sequences {
 		if i < 3 || i >= s.decodes && i < s.decodes+4 {
-			text += fmt.Sprintf(" %d+%d", q.cached, q.tokens) + when(q.drafts > 0, fmt.Sprint("-", q.drafts))
+			text += fmt.Sprintf(" %d+%d", q.cached, q.tokens) + when(q.drafts > 0, fmt.Sprint("-", q.drafts)) +
+				when(q.snapshotPosition > 0, fmt.Sprint("@", q.snapshotPosition))
 		} else if i == 3 || i == s.decodes+4 {
 			text += " …"
 		}
@@ -112,6 +115,7 @@ func fillHistory(op ops.Attention, s sequence, seed uint64) {
 // others have the spare page's.
 func describe(b ops.Batch, s step, window int) {
 	blank(b.Positions, b.SlotMapping, b.Starts, b.BlockTableStarts, b.BlockTables, b.SequenceSlots, b.Drafts, b.TokenTableStarts)
+	blank(b.SnapshotPositions, b.SnapshotSlots)
 	put := func(t ops.Tensor, i, v int) {
 		if t.Present() {
 			ints(t)[i] = int32(v)
@@ -122,6 +126,8 @@ func describe(b ops.Batch, s step, window int) {
 		put(b.Starts, i, token)
 		put(b.SequenceSlots, i, q.seqSlot)
 		put(b.Drafts, i, q.drafts)
+		put(b.SnapshotPositions, i, q.snapshotPosition)
+		put(b.SnapshotSlots, i, q.snapshotSlot)
 		for j := range q.tokens {
 			put(b.Positions, token+j, q.cached+j)
 		}

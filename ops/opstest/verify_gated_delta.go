@@ -25,8 +25,8 @@ func (r *rig) verifyGatedDelta(op ops.GatedDeltaRule) {
 			for t := s.lo; t < s.hi; t++ {
 				x := mixed.row(t, channels)
 				m.learn(op, t, h, x.row(op.KeyHeads+keyHead, keyDim), x.from(2*op.KeyHeads*keyDim).row(h, valueDim))
-				if t+1 == s.kept {
-					r.expect(op.State.At(s.seqSlot).At(h), estimate{values(exact.State.At(s.seqSlot).At(h)), slices.Repeat(m.errors, keyDim)})
+				for _, seqSlot := range s.slotsAfter(t) {
+					r.expect(op.State.At(seqSlot).At(h), estimate{values(exact.State.At(seqSlot).At(h)), slices.Repeat(m.errors, keyDim)})
 				}
 				z := values(op.In.At(t).Slice(channels+h*valueDim, channels+(h+1)*valueDim))
 				boundGatedNorm(out.row(t*heads+h, valueDim), m.answer(x.row(keyHead, keyDim)), gains, z, float64(op.Eps), op.SigmoidGate)

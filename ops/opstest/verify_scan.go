@@ -14,15 +14,31 @@ import (
 type stateSequence struct {
 	lo, kept, hi, seqSlot int
 	fresh                 bool
+
+	snapshotEnd, snapshotSlot int
+}
+
+// slotsAfter returns those that get the state which follows a token.
+func (s stateSequence) slotsAfter(token int) (seqSlots []int) {
+	if token+1 == s.kept {
+		seqSlots = append(seqSlots, s.seqSlot)
+	}
+	if token+1 == s.snapshotEnd {
+		seqSlots = append(seqSlots, s.snapshotSlot)
+	}
+	return seqSlots
 }
 
 func stateSequences(b ops.Batch) iter.Seq[stateSequence] {
 	return func(yield func(stateSequence) bool) {
 		for i := range live(b.Decodes) + live(b.Chunks) {
 			lo, hi := int(ints(b.Starts)[i]), int(ints(b.Starts)[i+1])
-			s := stateSequence{lo, hi, hi, int(ints(b.SequenceSlots)[i]), ints(b.Positions)[lo] == 0}
+			s := stateSequence{lo: lo, kept: hi, hi: hi, seqSlot: int(ints(b.SequenceSlots)[i]), fresh: ints(b.Positions)[lo] == 0}
 			if b.Drafts.Present() {
 				s.kept -= int(ints(b.Drafts)[i])
+			}
+			if b.SnapshotPositions.Present() {
+				s.snapshotEnd, s.snapshotSlot = lo+int(ints(b.SnapshotPositions)[i]-ints(b.Positions)[lo]), int(ints(b.SnapshotSlots)[i])
 			}
 			if !yield(s) {
 				return
@@ -101,8 +117,8 @@ func (r *rig) verifyStateSpaceScan(op ops.StateSpaceScan) {
 					slack[i%valueDim] += bc[(op.Groups+group)*keyDim+i/valueDim] * (errors[i] + sizes[i]*sumError(keyDim))
 				}
 				vector.AddScaled(slack, math.Abs(element(op.Skip, h))*ulp, x)
-				if t+1 == s.kept {
-					r.expect(op.State.At(s.seqSlot).At(h), estimate{values(exact.State.At(s.seqSlot).At(h)), errors})
+				for _, seqSlot := range s.slotsAfter(t) {
+					r.expect(op.State.At(seqSlot).At(h), estimate{values(exact.State.At(seqSlot).At(h)), errors})
 				}
 			}
 		}
@@ -124,8 +140,8 @@ func (r *rig) verifyDeltaScan(op ops.DeltaScan) {
 				x := in.row(t, op.In.Dim(1))
 				m.forgetRows(element(op.DecayLog, h), float64(op.DecayFloor), row(floats(op.Steps), t*heads+h, keyDim))
 				m.write(x.row(heads+h, keyDim), x.from(2*heads*keyDim).row(h, valueDim), element(op.Rates, t*heads+h), 0)
-				if t+1 == s.kept {
-					r.expect(op.State.At(s.seqSlot).At(h), estimate{values(exact.State.At(s.seqSlot).At(h)), slices.Repeat(m.errors, keyDim)})
+				for _, seqSlot := range s.slotsAfter(t) {
+					r.expect(op.State.At(seqSlot).At(h), estimate{values(exact.State.At(seqSlot).At(h)), slices.Repeat(m.errors, keyDim)})
 				}
 				copy(out.row(t*heads+h, valueDim).slack, m.answer(x.row(h, keyDim)).slack)
 			}

@@ -1,6 +1,10 @@
 package reference
 
-import "github.com/shunt/shunt/ops"
+import (
+	"slices"
+
+	"github.com/shunt/shunt/ops"
+)
 
 // convolution returns its results too, for all tokens and before they are rounded.
 func convolution(op ops.Convolution) matrix {
@@ -9,7 +13,9 @@ func convolution(op ops.Convolution) matrix {
 	for _, s := range sequences(op.Batch, 0) {
 		inputs := s.resume(op.History)
 		inputs.data = append(inputs.data, load(op.In.Slice(s.lo, s.hi)).columns(0, taps.cols).data...)
-		store(op.History.At(s.slot()), inputs.slice(s.kept()-s.lo, s.kept()-s.lo+op.History.Dim(1)).data)
+		for slot, end := range s.stores() {
+			store(op.History.At(slot), inputs.slice(end-s.lo, end-s.lo+op.History.Dim(1)).data)
+		}
 		y := evaluate(func(g *graph) node {
 			sum := g.filled(s.hi-s.lo, taps.cols, 0)
 			for tap := range taps.rows() {
@@ -31,12 +37,18 @@ func convolution(op ops.Convolution) matrix {
 
 func (s sequence) slot() int { return int(ints(s.batch.SequenceSlots)[s.index]) }
 
-// kept returns where the sequence's drafts begin.
-func (s sequence) kept() int {
-	if !s.batch.Drafts.Present() {
-		return s.hi
+// stores returns the slots that get a state of the sequence, each with the end of the tokens that this state has.
+func (s sequence) stores() map[int]int {
+	b, ends := s.batch, map[int]int{s.slot(): s.hi}
+	if b.Drafts.Present() {
+		ends[s.slot()] -= int(ints(b.Drafts)[s.index])
 	}
-	return s.hi - int(ints(s.batch.Drafts)[s.index])
+	if b.SnapshotPositions.Present() {
+		if last := slices.Index(ints(b.Positions)[s.lo:s.hi], ints(b.SnapshotPositions)[s.index]-1); last >= 0 {
+			ends[int(ints(b.SnapshotSlots)[s.index])] = s.lo + last + 1
+		}
+	}
+	return ends
 }
 
 // resume returns the sequence's entry in a tensor that has one for each slot, or zeros if the sequence is new.

@@ -12,8 +12,7 @@ import (
 
 func nGramEmbed(op ops.NGramEmbed) {
 	for _, s := range sequences(op.Batch, 0) {
-		history := ints(op.History.At(s.slot()))
-		text := slices.Clone(history)
+		text := slices.Clone(ints(op.History.At(s.slot())))
 		if ints(op.Batch.Positions)[s.lo] == 0 {
 			text = slices.Repeat([]int32{op.Boundary}, ops.NGramHistory)
 		}
@@ -31,7 +30,9 @@ func nGramEmbed(op ops.NGramEmbed) {
 			store(op.Out.At(s.lo+t), nGramRows(op, back))
 			text = append(text, token)
 		}
-		copy(history, text[s.kept()-s.lo:])
+		for slot, end := range s.stores() {
+			copy(ints(op.History.At(slot)), text[end-s.lo:])
+		}
 	}
 }
 

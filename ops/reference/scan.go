@@ -15,13 +15,15 @@ func scan(b ops.Batch, states ops.Tensor, step func(token, head int, state matri
 	heads, keyDim := states.Dim(1), states.Dim(2)
 	out := matrix{cols: heads * states.Dim(3)}
 	for _, s := range sequences(b, 0) {
-		state := s.resume(states)
+		state, stores := s.resume(states), s.stores()
 		for t := s.lo; t < s.hi; t++ {
 			for h := range heads {
 				out.data = append(out.data, step(t, h, state.slice(h*keyDim, (h+1)*keyDim))...)
 			}
-			if t+1 == s.kept() {
-				store(states.At(s.slot()), state.data)
+			for slot, end := range stores {
+				if t+1 == end {
+					store(states.At(slot), state.data)
+				}
 			}
 		}
 	}

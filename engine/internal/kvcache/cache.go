@@ -12,7 +12,7 @@
 //	    Publish                   offer its full pages to other sequences
 //	Free                          when it ends or is preempted
 //
-// Each step also carries the Copies that have been decided since the last, and is followed by the Swaps with host memory: see Tiers.
+// Each step also carries the copies that EndStep returns, and is followed by the Swaps with host memory: see Tiers.
 //
 // A new kind of cache is a models.CacheKind, a file here that implements manager, a case in New, in Spec.Entries and in
 // Layout.Sized, and its part of Tables, which package protocol carries and package runner gives to the model.
@@ -64,6 +64,7 @@ type Tables struct {
 	KeepPages int32
 	// StateSlot is the sequence's entry in the State layers.
 	StateSlot int32
+	Snapshot  Snapshot
 	// WindowPages is the block table of the Window layers, from the first page that the step's first token sees.
 	WindowPages []int32
 }
@@ -172,7 +173,7 @@ func (c *Cache) CanAdmit(p *Prefix, tokens, spare int) bool {
 // Admit gives a sequence its cached prefix, and the memory for so many tokens in all.
 func (c *Cache) Admit(s *Seq, p *Prefix, tokens int) {
 	c.sequences++
-	s.recall, s.holding = nil, holding{published: p.pages, fork: p.shared * ops.PageSize}
+	s.recall, s.holding = nil, holding{prepared: p.Tokens(), published: p.pages, fork: p.shared * ops.PageSize}
 	for i, m := range c.managers {
 		m.admit(s, p.hits[i])
 	}
@@ -224,12 +225,12 @@ func (c *Cache) ChunkEnd(s *Seq, start, end int) int {
 	return end
 }
 
-// Copies returns those that the ranks must make, in order, before the forward pass of the step that has just been planned.
-func (c *Cache) Copies() (copies []Copy) {
-	if c.state != nil {
-		copies, c.state.copies = c.state.copies, nil
+// EndStep follows the planning of each step. It returns the copies that the ranks must make, in order, before its forward pass.
+func (c *Cache) EndStep() []Copy {
+	if c.state == nil {
+		return nil
 	}
-	return copies
+	return c.state.endStep()
 }
 
 // Prepare fills in the tables for a step that computes a sequence's positions before end. They must reach the rank.

@@ -86,7 +86,7 @@ func (w *twin) hasSnapshot(text string) bool {
 
 // copyStates does as a rank would before a forward pass.
 func (w *twin) copyStates() {
-	for _, c := range w.cache.Copies() {
+	for _, c := range w.cache.EndStep() {
 		w.states[c.To] = w.states[c.From]
 	}
 }
@@ -172,6 +172,7 @@ func (w *twin) step(s *twinSeq, n int, draft []int32, accepted int) bool {
 			w.windowed.publish(s.windowTable[s.published], text)
 		}
 	}
+	w.copyStates()
 	return true
 }
 
@@ -194,6 +195,9 @@ func (w *twin) compute(s *twinSeq, t Tables, sure, end int) {
 			w.Fatalf("slot %d has another sequence's state", t.StateSlot)
 		}
 		w.states[t.StateSlot] = s.text(sure)
+		if t.Snapshot.Position > 0 {
+			w.states[t.Snapshot.Slot] = s.text(int(t.Snapshot.Position))
+		}
 	}
 }
 

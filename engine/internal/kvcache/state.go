@@ -15,6 +15,16 @@ type stateManager struct {
 	outputs int // the running sequences that have a snapshot in their output
 	copies  []Copy
 	coming  map[Key]bool // the snapshots that follow the step which is being planned
+	stored  []stored     // those of them that its forward pass stores
+}
+
+// Snapshot has a forward pass store a sequence's state at a position within its chunk, in another entry. It is zero for none.
+type Snapshot struct{ Position, Slot int32 }
+
+// stored is a Snapshot whose entry is held until its step has been planned, so that nothing else in that step uses it.
+type stored struct {
+	key   Key
+	entry int32
 }
 
 // Copy is of one entry of the State layers to another.
@@ -28,6 +38,7 @@ type stateHolding struct {
 	// output is the position of the one snapshot that it keeps in its output, or 0. Nobody knows where an output ends
 	// before it has, so that snapshot moves along with it.
 	output int
+	within Snapshot // that of the chunk which has been prepared, until it is published
 }
 
 const (
@@ -78,7 +89,7 @@ func (m *stateManager) touch(s *Seq, position int) {
 	m.offer(s.keys[page : page+1])
 }
 
-// stops chooses where a prompt gets snapshots. Each ends a chunk, and so costs a step: one that would save few tokens is left out.
+// stops chooses where a prompt gets snapshots. All but one end a chunk, and so cost a step: one that would save few tokens is left out.
 func (m *stateManager) stops(s *Seq, resumed int) []int {
 	stable, fork, end := s.promptStop(s.StableTokens), s.promptStop(s.fork), s.promptStop(s.PromptTokens-promptTail)
 	if stable > resumed && end-stable < m.spacing {
@@ -95,12 +106,19 @@ func (*stateManager) canAllocate(*Seq, int) bool { return true }
 
 func (*stateManager) allocate(*Seq, int) {}
 
-func (m *stateManager) chunkEnd(s *Seq, start, end int) int {
-	for _, stop := range s.state.stops {
-		if start < stop {
-			end = min(end, stop)
+// nextStop returns the first stop after a position, or else the limit.
+func (h *stateHolding) nextStop(position, limit int) int {
+	for _, stop := range h.stops {
+		if position < stop {
+			limit = min(limit, stop)
 		}
 	}
+	return limit
+}
+
+// chunkEnd lets a chunk pass one stop, whose snapshot the forward pass stores.
+func (m *stateManager) chunkEnd(s *Seq, start, end int) int {
+	end = s.state.nextStop(s.state.nextStop(start, end), end)
 	if aligned := pageStart(end); aligned > start && end < s.PromptTokens && m.due(s, aligned) {
 		return aligned
 	}
@@ -132,12 +150,34 @@ func (m *stateManager) draftRoom(s *Seq, tokens int) int {
 	return end - 1 - tokens
 }
 
-func (*stateManager) prepare(s *Seq, _ int, t *Tables) { t.StateSlot = s.state.slot }
+func (m *stateManager) prepare(s *Seq, end int, t *Tables) {
+	t.StateSlot = s.state.slot
+	if stop := s.state.nextStop(s.prepared, end); stop < end && m.pool.available() > 0 {
+		t.Snapshot = Snapshot{int32(stop), m.pool.take()}
+		s.state.last, s.state.within = stop, t.Snapshot
+	}
+}
 
 func (m *stateManager) publish(s *Seq, _ int) {
+	if key, ok := s.keyAt(int(s.state.within.Position)); ok {
+		m.coming[key], m.stored = true, append(m.stored, stored{key, s.state.within.Slot})
+		s.state.within = Snapshot{}
+	}
 	if key, ok := s.keyAt(s.prepared); ok && s.prepared < s.PromptTokens && m.due(s, s.prepared) {
 		m.coming[key] = true
 	}
+}
+
+// endStep offers the snapshots that the step stores. Only later steps can find them, and those run after it.
+func (m *stateManager) endStep() (copies []Copy) {
+	for _, s := range m.stored {
+		delete(m.coming, s.key)
+		m.pool.publish(s.entry, s.key)
+		m.pool.release([]int32{s.entry})
+		m.offer([]Key{s.key})
+	}
+	copies, m.copies, m.stored = m.copies, nil, nil
+	return copies
 }
 
 // advance takes the snapshot that is due, if any. Its copy comes before the step that changes the state again.

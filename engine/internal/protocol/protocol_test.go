@@ -17,7 +17,7 @@ func TestMessagesTravelWholeOrNotAtAll(t *testing.T) {
 		Forward{},
 		Forward{GroupTokens: 300, Prompts: 1, Verifies: true, Copies: []kvcache.Copy{{From: 1, To: 2}}, Chunks: []Chunk{
 			{Slot: 3, Start: 70000, Tokens: []int32{-4}, Tables: kvcache.Tables{KeepPages: 9, StateSlot: 2}},
-			{Tokens: []int32{1, 1 << 20}, Slack: 1, Tables: kvcache.Tables{NewPages: []int32{5, 6}, WindowPages: []int32{2}}},
+			{Tokens: []int32{1, 1 << 20}, Slack: 1, Tables: kvcache.Tables{NewPages: []int32{5, 6}, WindowPages: []int32{2}, Snapshot: kvcache.Snapshot{Position: 16, Slot: 4}}},
 		}},
 		Forward{Order: Order{Stage: &Move{4, 2, placement}}}, Forward{Order: Order{Commit: true}},
 		Sample{

@@ -129,6 +129,8 @@ func (f *Forward) code(c *codec) {
 		each(c, &k.NewPages, number)
 		each(c, &k.WindowPages, number)
 		number(c, &k.StateSlot)
+		number(c, &k.Snapshot.Position)
+		number(c, &k.Snapshot.Slot)
 	})
 	number(c, &f.Prompts)
 	boolean(c, &f.Verifies)

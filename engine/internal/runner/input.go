@@ -50,10 +50,12 @@ type forwardInput struct {
 
 	promptContexts int // as in ops.Batch
 
-	stateSlots, drafts field // for State layers
-	window             kvcache.Spec
-	windowed           paging // for Window layers
-	paged              paging // its block tables come last, since their length varies most and only what is used is sent
+	stateSlots, drafts               field // for State layers
+	snapshotPositions, snapshotSlots field // for those too, unless the batch verifies
+
+	window   kvcache.Spec
+	windowed paging // for Window layers
+	paged    paging // its block tables come last, since their length varies most and only what is used is sent
 }
 
 // paging is the part of an ops.Batch that tells of one pool's pages.
@@ -65,7 +67,7 @@ type paging struct {
 }
 
 func forwardInputSize(p *plan.Plan) int {
-	size := 32 + 6*p.StepTokens + p.SequenceSlots*(7+kvcache.PagesFor(p.Context))
+	size := 32 + 6*p.StepTokens + p.SequenceSlots*(8+kvcache.PagesFor(p.Context))
 	if window, ok := kvcache.Find(p.Caches, models.Window); ok {
 		size += window.Entries(p.CacheCapacity(0))
 	}
@@ -91,6 +93,8 @@ func newForwardInput(b block, p *plan.Plan, tokens int, verifies bool) *forwardI
 		in.stateSlots = c.next(sequences)
 		if verifies {
 			in.drafts = c.next(sequences)
+		} else {
+			in.snapshotPositions, in.snapshotSlots = c.next(sequences), c.next(sequences)
 		}
 	}
 	if window, ok := kvcache.Find(p.Caches, models.Window); ok {
@@ -117,7 +121,7 @@ func (in *forwardInput) batch(p paging, chunks bool) ops.Batch {
 		BlockTables: p.blockTables.Tensor,
 	}
 	if chunks {
-		b.Chunks.Max = b.Decodes.Max
+		b.Chunks.Max, b.SnapshotPositions, b.SnapshotSlots = b.Decodes.Max, in.snapshotPositions.Tensor, in.snapshotSlots.Tensor
 	}
 	if in.verifies {
 		b.Decodes.Max = 0
@@ -135,6 +139,9 @@ func (in *forwardInput) write(b ops.Backend, chunks []protocol.Chunk, prompts in
 		in.starts.values[i] = int32(tokens)
 		if in.stateSlots.values != nil {
 			in.stateSlots.values[i] = c.StateSlot
+		}
+		if in.snapshotSlots.values != nil {
+			in.snapshotPositions.values[i], in.snapshotSlots.values[i] = c.Snapshot.Position, c.Snapshot.Slot
 		}
 		if in.drafts.values != nil {
 			in.drafts.values[i] = int32(len(c.Tokens)) // until ops.Accept knows better

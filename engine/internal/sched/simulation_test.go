@@ -165,6 +165,9 @@ func (r *toyRank) forward(f protocol.Forward) {
 			decoded[r.entry(c.Slot, c.Start+j)] = decoding
 			state = advance(state, token)
 			r.states = append(r.states, state)
+			if c.Start+j+1 == int(c.Snapshot.Position) {
+				r.recurrent[c.Snapshot.Slot] = state
+			}
 		}
 		if r.recurrent != nil && !f.Verifies {
 			r.recurrent[c.StateSlot] = state

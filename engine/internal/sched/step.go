@@ -49,7 +49,7 @@ func (st *Step) finish() *Step {
 	most := 0
 	for i := range st.batches {
 		b := &st.batches[i]
-		b.forward.Copies = b.group.cache.Copies()
+		b.forward.Copies = b.group.cache.EndStep()
 		most, st.extra = max(most, b.tokens, min(1, len(b.forward.Copies))), st.extra+b.extra
 		st.Info.Decodes += b.info.Decodes
 		st.Info.PrefillTokens += b.info.PrefillTokens

@@ -1,0 +1,44 @@
+// Where the recurrences store a sequence's state: in its own slot, and for a snapshot within a chunk in another too.
+#pragma once
+#include "batch.cuh"
+
+struct SnapshotBatch : StateBatch {
+  const int *snapshotPositions, *snapshotSlots;  // [sequences], as in ops.Batch
+
+  // Returns the end of the tokens whose state goes to the sequence's snapshot slot, or 0 if the step stores none there.
+  DEVICE int snapshotEnd(int sequence) const {
+    if (!snapshotPositions) return 0;
+    const int start = starts[sequence], end = start + snapshotPositions[sequence] - positions[start];
+    return start < end && end <= starts[sequence + 1] ? end : 0;
+  }
+
+  // Returns where a sequence's state is first stored. No tile of tokens may reach across that.
+  DEVICE int firstStore(int sequence) const {
+    const int end = snapshotEnd(sequence);
+    return end > 0 ? end : keptEnd(sequence);
+  }
+
+  // Calls store(slot, end) for each slot that gets the state of the tokens before some end. The sequence's own is last.
+  template <class Store>
+  DEVICE void forEachStore(int sequence, Store store) const {
+    if (const int end = snapshotEnd(sequence)) store(snapshotSlots[sequence], end);
+    store(sequenceSlots[sequence], keptEnd(sequence));
+  }
+
+  struct ChunkTile {
+    int sequence, first, tokens;  // a block that has none gets no positive count
+  };
+
+  // Finds the tile of up to kTokens tokens that a block takes, in a grid with room for two ragged ones in each chunk.
+  template <int kTokens>
+  DEVICE ChunkTile findTile(int block) const {
+    const int firstChunk = *decodes;
+    const auto firstBlock = [&](int s) { return starts[s] / kTokens + 2 * (s - firstChunk); };
+    const int s = findOwner(block, firstChunk, firstChunk + *chunks, firstBlock);
+    if (s < 0) return {};
+    const int start = starts[s], cut = firstStore(s), index = block - firstBlock(s);
+    const int beforeCut = ceilDiv(cut - start, kTokens);
+    const int first = index < beforeCut ? start + index * kTokens : cut + (index - beforeCut) * kTokens;
+    return {s, first, min(kTokens, (index < beforeCut ? cut : starts[s + 1]) - first)};
+  }
+};
