@@ -70,7 +70,7 @@ func testPromptForms(t *testing.T, open backendtest.Open, family, overrides stri
 	}{
 		"chunked":      {1, engine.Config{MaxNumBatchedTokens: 8, Drafter: known}},
 		"draft layers": {1, drafting(family, engine.Config{MaxNumBatchedTokens: 64})},
-		"preempted":    {1, engine.Config{CacheTokens: 144}},
+		"preempted":    {1, engine.Config{CacheTokens: 160}},
 		"overlap":      {2, overlapping(engine.Config{MaxNumBatchedTokens: 128})},
 	} {
 		t.Run(name, func(t *testing.T) {
