@@ -211,9 +211,7 @@ struct GatedDeltaScan {
       if (end < last) mover.load(end, endOf(end));
       columns.advance(round, end - first);
       if (end == cut || end == last) {
-        d.forEachStore(s, [&](int slot, int storedEnd) {
-          if (storedEnd == end) columns.store(d.stateIn(slot, head), firstColumn);
-        });
+        d.forEachSlot(s, end, [&](int slot) { columns.store(d.stateIn(slot, head), firstColumn); });
       }
       syncTeam(team);
       mover.store(round, first, end);

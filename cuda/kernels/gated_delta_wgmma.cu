@@ -243,9 +243,7 @@ struct GatedDeltaWgmma {
         shared.empty[ring.slot].arrive();
         const int end = job.endOfTile(first);
         if (end != job.cut && end != job.end) continue;
-        d.forEachStore(job.sequence, [&](int slot, int storedEnd) {
-          if (storedEnd == end) state.store(d.stateIn(slot, job.head), job);
-        });
+        d.forEachSlot(job.sequence, end, [&](int slot) { state.store(d.stateIn(slot, job.head), job); });
       }
     });
   }

@@ -70,7 +70,7 @@ DEVICE void runScan(const Scan& s, const ScanLane<Shape>& lane, const Rule& rule
   pdlWait();
   if (sequence >= *s.decodes + *s.chunks || lane.head >= kHeads || s.takesTiles<Shape>(sequence)) return;
 
-  const int start = s.starts[sequence], end = s.starts[sequence + 1], cut = s.firstStore(sequence);
+  const int start = s.starts[sequence], end = s.starts[sequence + 1];
   const auto rowsIn = [&](u64 slot) {
     const u64 firstRow = (slot * kHeads + lane.head) * kKeyDim + lane.row;
     return reinterpret_cast<float4*>(s.state + firstRow * kValueDim + lane.channel % kValueDim);
@@ -82,17 +82,17 @@ DEVICE void runScan(const Scan& s, const ScanLane<Shape>& lane, const Rule& rule
   for (int i = 0; i < kRows; i++) state[i] = resumes ? rows[i * kValueDim / 4] : float4{};
 
   auto next = rule.load(start);
+  s.forEachPart(sequence, [&](int first, int last) {
 #pragma unroll 1
-  for (int token = start; token < end; token++) {
-    const auto now = next;
-    next = rule.load(min(token + 1, end - 1));
-    const float4 result = rule.step(state, now);
-    if (lane.row == 0) *reinterpret_cast<float4*>(s.out + u64(token) * kHeads * kValueDim + lane.channel) = result;
-    if (token + 1 != cut && token + 1 != end) continue;
-    s.forEachStore(sequence, [&](int slot, int storedEnd) {
-      if (storedEnd != token + 1) return;
+    for (int token = first; token < last; token++) {
+      const auto now = next;
+      next = rule.load(min(token + 1, end - 1));
+      const float4 result = rule.step(state, now);
+      if (lane.row == 0) *reinterpret_cast<float4*>(s.out + u64(token) * kHeads * kValueDim + lane.channel) = result;
+    }
+    s.forEachSlot(sequence, last, [&](int slot) {
 #pragma unroll
       for (int i = 0; i < kRows; i++) rowsIn(slot)[i * kValueDim / 4] = state[i];
     });
-  }
+  });
 }

@@ -114,11 +114,7 @@ DEVICE void forEachLongChunk(const Scan& s, Visit visit) {
 #pragma unroll 1
   for (int sequence = *s.decodes + blockIdx.y; sequence < *s.decodes + *s.chunks; sequence += gridDim.y) {
     if (!s.takesTiles<Shape>(sequence)) continue;
-#pragma unroll 1
-    for (int start = s.starts[sequence], end = s.firstStore(sequence); start < end;) {
-      visit(sequence, start, end);
-      start = end, end = s.starts[sequence + 1];
-    }
+    s.forEachPart(sequence, [&](int start, int end) { visit(sequence, start, end); });
   }
 }
 
@@ -165,8 +161,7 @@ DEVICE void runTiles(const Scan& s, const Rule& rule, typename Rule::Stage (&sta
         if (token + columnOf(i) < end) out[columnOf(i, 0) * kWidth + rowOf(i, 0)] = result[i];
       }
     }
-    s.forEachStore(sequence, [&](int slot, int storedEnd) {
-      if (storedEnd != end) return;
+    s.forEachSlot(sequence, end, [&](int slot) {
 #pragma unroll
       for (int i = 0; i < kKeyDim / 2; i++) stateIn(slot)[place(i)] = state[i];
     });

@@ -25,6 +25,24 @@ struct SnapshotBatch : StateBatch {
     store(sequenceSlots[sequence], keptEnd(sequence));
   }
 
+  // Calls store(slot) for each that gets the state of the tokens before a given end.
+  template <class Store>
+  DEVICE void forEachSlot(int sequence, int end, Store store) const {
+    forEachStore(sequence, [&](int slot, int storedEnd) {
+      if (storedEnd == end) store(slot);
+    });
+  }
+
+  // Calls visit(first, end) for a sequence's tokens before its firstStore, and for those after it, where there are any.
+  template <class Visit>
+  DEVICE void forEachPart(int sequence, Visit visit) const {
+    const int last = starts[sequence + 1];
+#pragma unroll 1
+    for (int first = starts[sequence], end = firstStore(sequence); first < last; first = end, end = last) {
+      if (first < end) visit(first, end);
+    }
+  }
+
   struct ChunkTile {
     int sequence, first, tokens;  // a block that has none gets no positive count
   };
