@@ -4,11 +4,15 @@ import (
 	"flag"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/shunt/shunt/ops"
 )
 
-var timePortable = flag.Bool("portable", false, "time the kernels that every card has, even on Hopper")
+var (
+	timePortable = flag.Bool("portable", false, "time the kernels that every card has, even on Hopper")
+	timeRested   = flag.Bool("rested", false, "give the median of three batches, each after a rest, as scripts/kernel_peers.py does for peers")
+)
 
 // stopwatch times programs on the card, for a benchmark.
 type stopwatch struct {
@@ -56,20 +60,35 @@ func (s stopwatch) timeKernels(fills, list []ops.Op, timed func(name string) boo
 
 // time reports the microseconds for each of a program's operations, and returns the seconds for all.
 func (s stopwatch) time(program ops.Program, operations int) float64 {
-	word := s.New(ops.I32, 1)
-	s.check(s.Err)
-	run := func(times int) {
-		for range times {
-			s.check(program.Run())
-		}
-		s.check(s.backend.Read(make([]byte, 4), word)()) // waits for the runs
+	batches, rest := 1, time.Duration(0)
+	if *timeRested {
+		batches, rest = 3, 20*time.Millisecond
 	}
-	run(1)
+	s.check(s.backend.stream.Wait())
 	s.b.ResetTimer()
-	run(s.b.N)
+	samples := make([]float64, batches)
+	for i := range samples {
+		time.Sleep(rest)
+		samples[i] = s.batch(program, s.b.N)
+	}
 	s.b.StopTimer()
-	seconds := s.b.Elapsed().Seconds() / float64(s.b.N)
+	slices.Sort(samples)
+	seconds := samples[batches/2]
 	s.b.ReportMetric(0, "ns/op")
 	s.b.ReportMetric(1e6*seconds/float64(operations), "us/op")
 	return seconds
+}
+
+// batch returns the seconds for each of some runs in a row, by the card's clock. One more run goes before them, and keeps the
+// card busy while the host queues.
+func (s stopwatch) batch(program ops.Program, runs int) float64 {
+	s.check(program.Run())
+	elapsed, err := s.backend.stream.Time(func() (err error) {
+		for i := 0; i < runs && err == nil; i++ {
+			err = program.Run()
+		}
+		return err
+	})
+	s.check(err)
+	return elapsed.Seconds() / float64(runs)
 }

@@ -13,9 +13,10 @@ The first two come with PyTorch. A peer whose package is missing is skipped. The
 
     pip install --no-deps sgl-deep-gemm==0.1.0 apache-tvm-ffi==0.1.9 sgl-flash-mla==1.0.0 fla-core==0.6.2 einops
 
-BINARY comes from `go test -c ./cuda`. First everything compiles, side by side. Then each kernel has the card alone,
-and is called several times in a row. A row's name is that of shunt's benchmark, and its last figure is shunt's speed
-over the peer's. Each benchmark's comment says what it includes: some do more than the peer, such as RoPE.
+BINARY comes from `go test -c ./cuda`. First everything compiles, side by side. Then each kernel has the card alone.
+Both sides are timed alike, by the card's clock: the median of three batches, each of which follows a rest of 20 ms and
+one call that does not count. A row's name is that of shunt's benchmark, and its last figure is shunt's speed over the
+peer's. Each benchmark's comment says what it includes: some do more than the peer, such as RoPE.
 
 Exit status: 0 done, 1 a peer or a benchmark failed, 2 wrong usage.
 """
@@ -46,6 +47,7 @@ def microseconds(call: Call) -> float:
     for _ in range(3):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         torch.cuda._sleep(HEAD_START)
+        call()
         start.record()
         for _ in range(CALLS):
             call()
@@ -78,11 +80,11 @@ def compile_case(case: Case) -> None:
     torch.cuda.synchronize()
 
 
-def run_ours(binary: str, names: list[str], calls: int) -> dict[str, float]:
+def run_ours(binary: str, names: list[str], calls: int, *flags: str) -> dict[str, float]:
     """Returns the microseconds of each benchmark that ran."""
     pattern = "|".join("/".join(f"^{level}$" for level in f"Benchmark{name}".split("/")) for name in names)
     command = [binary, "-test.run", "^$", "-test.bench", pattern, "-test.benchtime", f"{calls}x", "-test.cpu", "4"]
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    done = subprocess.run([*command, *flags], stdout=subprocess.PIPE, text=True, check=False)
     if done.returncode:
         print(done.stdout, file=sys.stderr)
     rows = re.findall(r"^Benchmark(\S+)-4\s.*\s([\d.]+) ([nu])s/op", done.stdout, re.MULTILINE)
@@ -104,7 +106,8 @@ def report(case: Case, ours: float | None) -> bool:
     """Times a peer, prints its row, and returns whether it ran."""
     row = f"{case.name:32}{case.peer:10}{f'{ours:.1f}' if ours else '-':>10}"
     try:
-        theirs = microseconds(case.prepare(*case.shape))
+        layers = [case.prepare(*case.shape) for _ in range(case.layers)]
+        theirs = microseconds(lambda: [layer() for layer in layers]) / case.layers
     except Exception as error:  # noqa: BLE001 - each package raises its own, and the other peers still count
         print(f"{row}  FAILED: {error!r}", flush=True)
         return False
@@ -135,7 +138,7 @@ def main() -> int:
 
     compile_all(cases, args.ours)
     names = [case.name for case in cases]
-    ours = run_ours(args.ours, names, CALLS) if args.ours else {}
+    ours = run_ours(args.ours, names, CALLS, "-rested") if args.ours else {}
     torch.set_default_device("cuda")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
     print(f"{'benchmark':32}{'peer':10}{'ours, µs':>10}{'theirs':>10}{'speed':>8}")

@@ -133,20 +133,21 @@ class Case:
     peer: str
     prepare: Callable[..., Call]
     shape: tuple[int, ...]
+    layers: int = 1  # that a call goes through, each with its own inputs, as in the benchmark
 
 
 DENSE = [(5120, 2048), (2048, 4096), (24576, 1536), (7168, 16384), (36864, 7168)]
 CASES = [
-    Case("PrefillAttention/32x128/8192", "cudnn", cudnn_attention, (32, 4, 128, 128, 8192)),
-    Case("PrefillAttention/16x256/8192", "cudnn", cudnn_attention, (16, 2, 256, 256, 8192)),
-    Case("MLAPrefill/128/8192", "cudnn", cudnn_attention, (128, 128, 192, 128, 8192)),
-    Case("MLAPrefill/128/32768", "cudnn", cudnn_attention, (128, 128, 192, 128, 32768)),
+    Case("PrefillAttention/32x128/8192", "cudnn", cudnn_attention, (32, 4, 128, 128, 8192), layers=2),
+    Case("PrefillAttention/16x256/8192", "cudnn", cudnn_attention, (16, 2, 256, 256, 8192), layers=2),
+    Case("MLAPrefill/128/8192", "cudnn", cudnn_attention, (128, 128, 192, 128, 8192), layers=2),
+    Case("MLAPrefill/128/32768", "cudnn", cudnn_attention, (128, 128, 192, 128, 32768), layers=2),
     *(Case(f"Dense/bf16/{n}x{k}", "cublas", cublas_dense, (n, k)) for n, k in DENSE),
     *(Case(f"Dense/fp8/{n}x{k}", "deepgemm", deepgemm_dense, (n, k)) for n, k in DENSE),
     Case("Experts/fp8/128x2048x768", "deepgemm", deepgemm_experts, (128, 2048, 768)),
     Case("Experts/fp8/256x7168x2048", "deepgemm", deepgemm_experts, (256, 7168, 2048)),
-    Case("MLADecode/128/16x8192", "flashmla", flashmla_decode, (128, 16, 8192)),
-    Case("MLADecode/128/128x4096", "flashmla", flashmla_decode, (128, 128, 4096)),
-    Case("MLADecode/16/32x8192", "flashmla", flashmla_decode, (16, 32, 8192)),
-    Case("GatedDelta/32x128/8192", "fla", fla_gated_delta_rule, (32, 128, 8192)),
+    Case("MLADecode/128/16x8192", "flashmla", flashmla_decode, (128, 16, 8192), layers=4),
+    Case("MLADecode/128/128x4096", "flashmla", flashmla_decode, (128, 128, 4096), layers=4),
+    Case("MLADecode/16/32x8192", "flashmla", flashmla_decode, (16, 32, 8192), layers=4),
+    Case("GatedDelta/32x128/8192", "fla", fla_gated_delta_rule, (32, 128, 8192), layers=4),
 ]

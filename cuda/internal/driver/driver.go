@@ -46,6 +46,7 @@ var cu struct {
 	StreamEndCapture   dl.Func `c:"cuStreamEndCapture"`
 	EventCreate        dl.Func `c:"cuEventCreate"`
 	EventDestroy       dl.Func `c:"cuEventDestroy_v2"`
+	EventElapsedTime   dl.Func `c:"cuEventElapsedTime"`
 	EventRecord        dl.Func `c:"cuEventRecord"`
 	EventSynchronize   dl.Func `c:"cuEventSynchronize"`
 

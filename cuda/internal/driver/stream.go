@@ -2,6 +2,7 @@ package driver
 
 import (
 	"cmp"
+	"time"
 	"unsafe"
 )
 
@@ -75,6 +76,24 @@ func (e Event) Wait() error { return e.c.call(cu.EventSynchronize, e.handle) }
 
 // Destroy frees the event.
 func (e Event) Destroy() error { return e.c.call(cu.EventDestroy, e.handle) }
+
+// Time returns how long the device takes for what queue puts on the stream. It counts from the end of earlier work, and so counts
+// the host's delays unless that work hides them.
+func (s Stream) Time(queue func() error) (_ time.Duration, err error) {
+	start, end := Event{c: s.c}, Event{c: s.c}
+	for _, e := range []*Event{&start, &end} {
+		if err := s.c.call(cu.EventCreate, uintptr(unsafe.Pointer(&e.handle)), 0); err != nil {
+			return 0, err
+		}
+		defer func() { err = cmp.Or(err, e.Destroy()) }()
+	}
+	if err := cmp.Or(s.Mark(start), queue(), s.Mark(end), end.Wait()); err != nil {
+		return 0, err
+	}
+	var milliseconds float32
+	err = s.c.call(cu.EventElapsedTime, uintptr(unsafe.Pointer(&milliseconds)), start.handle, end.handle)
+	return time.Duration(float64(milliseconds) * float64(time.Millisecond)), err
+}
 
 // Graph is captured work, ready to be launched on its stream.
 type Graph struct {
