@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/shunt/shunt/ops"
 )
@@ -51,7 +50,7 @@ type kernelSet struct {
 	wideHeadRows int // of attention with heads of 512: as many as shared memory holds beside two tiles of keys
 
 	largestCluster int // of blocks that read each other's shared memory
-	carveout       int // for carveoutOf
+	carveout       int // for amongFewRows
 
 	leastTileRows int  // of a tiled GEMM
 	widestTile    int  // its most columns, when it has mostTileRows
@@ -106,15 +105,10 @@ func newTarget(capability, multiprocessors, driverVersion int, o Options) target
 	}
 }
 
-// fewRowKernels follow each other in a step of a few tokens. gemm_stream and gemm_fp8_stream are left out: they have more
-// weights on their way than the smaller L1 cache holds.
-var fewRowKernels = []string{"gemv", "gemv_up", "gemv_down", "quant_gemm_stream", "attention_decode", "residual", "moe_group"}
-
-// carveoutOf returns the percentage of a multiprocessor's shared memory that a kernel asks for, or 0 to leave that to the driver.
-// The kernels of a few tokens overlap better if all ask for the same. More would leave too little L1 cache for their loads.
-func (t target) carveoutOf(k kernel) int {
-	if slices.Contains(fewRowKernels, k.name) {
-		return t.carveout
-	}
-	return 0
+// amongFewRows returns a kernel of those that follow each other in a step of one token, or of a few with quantised weights. They
+// overlap better if all ask for the same carveout. Kernels that overlap also keep the first one's, so none that runs beside
+// gemm_stream may ask: that has more weights on their way than the smaller L1 cache holds.
+func (t target) amongFewRows(k kernel) kernel {
+	k.carveout = t.carveout
+	return k
 }

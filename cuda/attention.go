@@ -141,7 +141,7 @@ func (p *planner) attendInParts(op ops.Attention, shape constants, args attentio
 }
 
 // attentionDecode plans split-KV attention. A column of its grid is a tile of heads, and a row is a part of a context.
-// Where the card has room, a cluster of rows takes each part.
+// Where the card has room, a cluster of rows takes each part of a lone sequence's. Several long ones are faster without.
 func (p *planner) attentionDecode(op ops.Attention, shape constants, args attentionArgs) {
 	const tileHeads, mostParts = decodeTileHeads, 64
 	columns := op.KVHeads() * ceilDiv(op.Heads/op.KVHeads(), tileHeads) * valueSlices(op)
@@ -164,7 +164,7 @@ func (p *planner) attentionDecode(op ops.Attention, shape constants, args attent
 	switch clusters := p.multiprocessors / (columns * p.largestCluster); {
 	case short:
 		parts = 1
-	case early && p.largestCluster > 1 && sequences <= clusters:
+	case early && p.largestCluster > 1 && sequences == 1 && clusters > 0:
 		cluster, parts = p.largestCluster, clusters
 	}
 	rows := parts + sequences - 1 // each sequence but one may round its share up
@@ -176,6 +176,9 @@ func (p *planner) attentionDecode(op ops.Attention, shape constants, args attent
 		"kRotated": rotatesFirst(op), "kEarly": early,
 	})
 	k.shared = shared
+	if sequences == 1 {
+		k = p.amongFewRows(k)
+	}
 	p.add(launch{
 		kernel: k, blocks: columns, blockRows: rows * cluster, clusterRows: cluster, threads: 32 * warps,
 		args: []any{args, int32(sequences), p.scratch("partials", rows*columns*partialSize), p.scratch("arrivals", rows*cluster*columns*4)},

@@ -108,8 +108,8 @@ func (c *card) load(k kernel) (*driver.Kernel, error) {
 			return nil, err
 		}
 		loaded, err := c.Load(cubin, entry, k.shared)
-		if percent := c.target(Options{}).carveoutOf(k); err == nil && percent > 0 {
-			err = c.PreferCarveout(loaded, percent)
+		if err == nil && k.carveout > 0 {
+			err = c.PreferCarveout(loaded, k.carveout)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("loading %v: %w", k, err)

@@ -102,7 +102,8 @@ func (p *planner) gemv(n *ops.Norm, g gemm) {
 	slabs := p.slabShare(g.weight, 1)
 	blocks := g.columnTiles(slabs * streamColumns)
 	shape, threads := p.gemvShape(g, blocks, slabs)
-	p.add(launch{kernel: newKernel("gemv", shape, constants{"kNorm": n != nil}), blocks: blocks, threads: threads, args: []any{g.argsWithWeights(), norm}})
+	k := p.amongFewRows(newKernel("gemv", shape, constants{"kNorm": n != nil}))
+	p.add(launch{kernel: k, blocks: blocks, threads: threads, args: []any{g.argsWithWeights(), norm}})
 }
 
 // expertGEMVs plans a route and its experts, and their combine if it comes next in the rest. It returns what is left.
@@ -130,14 +131,14 @@ func (p *planner) expertGEMVs(route ops.Route, op ops.Experts, rest []ops.Op) []
 	blocks := up.columnTiles(slabs * streamColumns)
 	shape, threads := p.gemvShape(up, topK*blocks, slabs)
 	p.add(launch{
-		kernel: newKernel("gemv_up", choice, shape), blocks: blocks, blockRows: topK, threads: threads,
+		kernel: p.amongFewRows(newKernel("gemv_up", choice, shape)), blocks: blocks, blockRows: topK, threads: threads,
 		args: []any{up.argsWithWeights(), routeArgs},
 	})
 
 	blocks = down.columnTiles(streamColumns)
 	shape, threads = p.gemvShape(down, blocks, topK)
 	p.add(launch{
-		kernel: newKernel("gemv_down", choice, shape, constants{"kCombine": combines}), blocks: blocks, threads: threads,
+		kernel: p.amongFewRows(newKernel("gemv_down", choice, shape, constants{"kCombine": combines})), blocks: blocks, threads: threads,
 		args: []any{down.argsWithWeights(), routeArgs, op.Touched, c.Out, c.Scale},
 	})
 	return rest

@@ -16,6 +16,8 @@ type kernel struct {
 	name   string
 	shape  string // its template argument, as in "kHidden=64 kPick=true"
 	shared int    // the bytes of dynamic shared memory that it takes
+	// The percentage of a multiprocessor's most shared memory that it asks for, or 0 to leave that to the driver. The rest is L1 cache.
+	carveout int
 }
 
 // constants are members of a kernel's Shape: integers and booleans, by their names in C++.

@@ -68,9 +68,9 @@ func (p *planner) orderInputs(g *gemm) {
 func (p *planner) quantGEMMStream(g gemm) {
 	s := p.quantSplit(g)
 	p.add(launch{
-		kernel: newKernel("quant_gemm_stream", g.shape(), g.quantShape(), constants{
+		kernel: p.amongFewRows(newKernel("quant_gemm_stream", g.shape(), g.quantShape(), constants{
 			"kRows": s.rows, "kSlabs": s.slabs, "kWarps": s.warps, "kBatch": s.batch,
-		}),
+		})),
 		blocks: g.columnTiles(s.slabs * streamColumns), blockRows: g.mostTiles * g.tileRows / s.rows, threads: 32 * s.warps,
 		args: []any{g.args},
 	})

@@ -13,7 +13,7 @@
 //   2. The warps of all blocks take a page each in turn, from the last one back, as attention_decode.cuh describes.
 //   3. Each block merges its warps' results, and sends each head to the block that owns it, which merges those.
 //   4. Where a sequence has several parts, each leaves a Partial in global memory, and the one that ends last merges
-//      those. That takes far longer than step 3, so a few sequences get clusters, and then need fewer parts.
+//      those. That takes far longer than step 3, so a lone sequence gets clusters, and then needs fewer parts.
 //
 // A head of 512 would not fit in registers. Each slice of kValueDim output channels then has a block of its own, which
 // loads the keys in two rounds, and attention_rope has done step 1.
