@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"runtime"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,6 +18,8 @@ type swapper struct {
 	layout  kvcache.Layout
 	tensors [][]ops.Tensor // of each region
 	member  int
+	// How many lanes copy out at once. Nobody waits for them, so those of all the node's ranks leave half its cores to the steps.
+	outLanes int
 
 	outs, ins tier.Queue
 	life      context.Context //nolint:containedctx // it ends when the rank stops
@@ -27,6 +30,7 @@ func newSwapper(r *Rank, memory *tier.Memory, nodes []int) (_ *swapper, err erro
 	first := r.index - r.member()
 	own := r.plan.HostTier.Only(func(member int) bool { return nodes == nil || nodes[first+member] == nodes[r.index] })
 	s := &swapper{memory: memory, layout: own.Sized(memory.Handle.Size), member: r.member()}
+	s.outLanes = min(max(runtime.GOMAXPROCS(0)/2/r.ranksOnNode(nodes), 1), ops.SwapLanes/2)
 	if s.Swapper, err = ops.OpenSwapper(r.backend, r.swapStaging); err != nil {
 		return nil, err
 	}
@@ -35,6 +39,16 @@ func newSwapper(r *Rank, memory *tier.Memory, nodes []int) (_ *swapper, err erro
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	return s, nil
+}
+
+// ranksOnNode counts the ranks of this one's node, given each rank's node, or nil if there is only one.
+func (r *Rank) ranksOnNode(nodes []int) (ranks int) {
+	for rank := range r.plan.Ranks {
+		if nodes == nil || nodes[rank] == nodes[r.index] {
+			ranks++
+		}
+	}
+	return ranks
 }
 
 // HostTier names the memory that the rank swaps with. It is zero for none.
@@ -52,8 +66,8 @@ func (r *Rank) HostCrowded() bool { return r.swapper.memory.Crowded() }
 func (r *Rank) Swap(swap kvcache.Swap, done func(error)) {
 	s := r.swapper
 	queue, lanes, move := &s.ins, ops.SwapLanes, s.SwapIn
-	if swap.Out { // nobody waits for these
-		queue, lanes, move = &s.outs, ops.SwapLanes/2, s.SwapOut
+	if swap.Out {
+		queue, lanes, move = &s.outs, s.outLanes, s.SwapOut
 	}
 	queue.Add(func() {
 		tasks, failed := errgroup.WithContext(s.life)
