@@ -84,7 +84,7 @@ func (g Group) Agree(ctx context.Context, c Config) error {
 type Transport interface {
 	// Domains returns the sizes of the runs of ranks that can map each other's windows. Config.Domains may divide them further.
 	Domains() []int
-	// Connect makes the windows. All ranks call it together, once.
+	// Connect makes the windows. All ranks call it together, and only once unless the transport says otherwise.
 	Connect(ctx context.Context, c Config) (Link, error)
 	// Close frees the windows, once the back end has no work left and before it is closed. It waits for no peer that has failed.
 	Close() error

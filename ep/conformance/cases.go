@@ -124,6 +124,7 @@ func Cases() (cases []Case) {
 		{"compact, long rounds", 1500, shape{hidden: 8, topK: 2, experts: 16, domains: []int{1, 1, 1, 1, 1, 1}, compact: true}},
 		{"compact, fetched FP8", 20, shape{hidden: 136, topK: 3, experts: 12, domains: []int{2, 2}, precision: ep.FP8, fetch: true, compact: true}},
 		{"two wide tokens", 2, shape{hidden: 7168, topK: 8, experts: 32, domains: []int{4}, precision: ep.FP8}},
+		{"messages for several queues", 40, shape{hidden: 4096, topK: 2, experts: 3, domains: []int{1, 1}}},
 	} {
 		modes := c.inModes(c.name, c.rows, uint64(i))
 		if c.compact { // which low-latency mode never is

@@ -34,11 +34,10 @@ func (k *connection) connect(ctx context.Context) error {
 		return err
 	}
 	if len(k.domains) > 1 && k.hasGIN {
-		var g gin
 		// Compiling waits for no peer, so it does without the step's deadline.
-		err := k.Step(ctx, "compiling GIN's kernels", func(context.Context) error { return g.load(ctx, k.Backend, k.library) })
+		err := k.Step(ctx, "compiling GIN's kernels", func(context.Context) error { return k.gin.load(ctx, k.Backend, k.library) })
 		if err == nil {
-			return k.connectGIN(ctx, g)
+			return k.connectGIN(ctx)
 		}
 		k.Announcer().WarnContext(ctx, "NCCL offers GIN, but tokens go by send and receive, which is slower", "reason", err)
 	}
@@ -56,14 +55,13 @@ func (k *connection) makeWindows(ctx context.Context, size int, flags uintptr) (
 	err := k.Step(ctx, "allocating the window", func(context.Context) (err error) {
 		if k.windows == nil {
 			memory, err = k.Backend.Alloc(ops.U8, k.Config.WindowSize())
-		} else if err = k.allocate(size); err == nil {
-			memory = wire.Memory(k.memory, size)
+		} else if memory, err = k.allocate(size); err == nil {
 			err = k.Backend.Clear(memory)
 		}
 		return err
 	})
 	if err == nil && k.windows != nil {
-		err = k.Step(ctx, "registering the window", func(ctx context.Context) error { return k.register(ctx, size, flags) })
+		err = k.Step(ctx, "registering the window", func(ctx context.Context) error { return k.register(ctx, memory, flags) })
 	}
 	if err == nil {
 		k.Windows[k.Rank] = memory.Slice(0, k.Config.WindowSize())
@@ -71,10 +69,11 @@ func (k *connection) makeWindows(ctx context.Context, size int, flags uintptr) (
 	return memory, err
 }
 
-func (k *connection) register(ctx context.Context, size int, flags uintptr) error {
+func (k *connection) register(ctx context.Context, memory ops.Tensor, flags uintptr) error {
 	c := k.windows
+	c.window = 0
 	err := c.complete(ctx, func() error {
-		return call(api.CommWindowRegister, c.handle, k.memory, uintptr(size), uintptr(unsafe.Pointer(&c.window)), flags)
+		return call(api.CommWindowRegister, c.handle, uintptr(memory.Addr), uintptr(memory.Size()), uintptr(unsafe.Pointer(&c.window)), flags)
 	})
 	if err != nil {
 		return err
@@ -93,10 +92,10 @@ func (k *connection) register(ctx context.Context, size int, flags uintptr) erro
 	})
 }
 
-func (k *connection) connectGIN(ctx context.Context, g gin) error {
+func (k *connection) connectGIN(ctx context.Context) error {
 	outbox := wire.NewOutbox(k.Config, k.traffic)
 	sizes, err := wire.Share(ctx, k.End, "connecting GIN", func(ctx context.Context) (int, error) {
-		return outbox.End, g.connect(ctx, k.Backend, k.world, k.Ranks)
+		return outbox.End, k.gin.connect(ctx, k.Backend, k.world, k.Ranks)
 	})
 	if err != nil {
 		return err
@@ -108,8 +107,8 @@ func (k *connection) connectGIN(ctx context.Context, g gin) error {
 	}
 	k.between = "GIN"
 	wire.Puts{
-		Config: k.Config, Rank: k.Rank, Module: g.module, Outbox: outbox, Pulse: k.pulse, Memory: memory,
-		Handles: [2]uint64{g.devComm.Addr, uint64(k.world.window)},
+		Config: k.Config, Rank: k.Rank, Module: k.gin.module, Outbox: outbox, Pulse: k.pulse, Memory: memory,
+		Handles: [2]uint64{k.gin.devComm.Addr, uint64(k.world.window)},
 	}.Attach(&k.Link)
 	return nil
 }

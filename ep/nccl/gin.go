@@ -32,13 +32,17 @@ func ginSource(library dl.Copy) cuda.Source {
 	}
 }
 
-// gin is a rank's kernels, and the device's copy of the communicator that they take.
+// gin is a rank's kernels, and the device's copy of the communicator that they take. All links of a transport share them.
 type gin struct {
-	module  *cuda.Module
-	devComm ops.Tensor
+	module    *cuda.Module
+	devComm   ops.Tensor
+	connected bool
 }
 
 func (g *gin) load(ctx context.Context, b *cuda.Backend, library dl.Copy) (err error) {
+	if g.connected {
+		return nil
+	}
 	if library.Headers == "" {
 		return fmt.Errorf("no headers of NCCL %v lie beside %s; install its development package", library.Version, library.Path)
 	}
@@ -53,6 +57,9 @@ func (g *gin) load(ctx context.Context, b *cuda.Backend, library dl.Copy) (err e
 }
 
 func (g *gin) connect(ctx context.Context, b *cuda.Backend, c *comm, ranks int) error {
+	if g.connected {
+		return nil
+	}
 	if err := ops.Run(b, g.module.Launch("require", [2]int{1, 1}, 1, g.devComm, int32(ep.QueuesPerPeer(ranks)))); err != nil {
 		return err
 	}
@@ -63,5 +70,7 @@ func (g *gin) connect(ctx context.Context, b *cuda.Backend, c *comm, ranks int) 
 	err = c.complete(ctx, func() error {
 		return call(api.DevCommCreate, c.handle, uintptr(unsafe.Pointer(&requirements[0])), uintptr(unsafe.Pointer(&c.devComm)))
 	})
-	return cmp.Or(err, b.Write(g.devComm, ops.Bytes(c.devComm[:])))
+	err = cmp.Or(err, b.Write(g.devComm, ops.Bytes(c.devComm[:])))
+	g.connected = err == nil
+	return err
 }

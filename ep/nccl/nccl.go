@@ -38,8 +38,9 @@ type transport struct {
 	windows *comm
 	comms   []*comm
 
-	memory       uintptr // from ncclMemAlloc
-	captured     bool    // graphs may hold world's sends
+	gin          gin       // once a link has needed it
+	memories     []uintptr // from ncclMemAlloc, one for each link
+	captured     bool      // graphs may hold world's sends
 	stopWatching func()
 }
 
@@ -49,7 +50,7 @@ func Open(ctx context.Context, b ops.Backend, g ep.Group) (ep.Transport, error) 
 	if err != nil {
 		return nil, err
 	}
-	t := &transport{End: end}
+	t := &transport{End: end, stopWatching: func() {}}
 	if err := t.open(ctx); err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
@@ -124,10 +125,12 @@ func (t *transport) join(ctx context.Context, d wire.Domain) (*comm, []reach, er
 
 func (t *transport) Domains() []int { return slices.Clone(t.domains) }
 
+// Connect may be called again once no rank uses its last link, which spares NCCL's start. All links' memory stays until Close.
 func (t *transport) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
 	if err := t.Agree(ctx, c, t.domains); err != nil {
 		return ep.Link{}, err
 	}
+	t.stopWatching()
 	k := connection{transport: t, Link: ep.Link{Config: c, Rank: t.Rank, Windows: make([]ops.Tensor, t.Ranks)}}
 	if err := k.connect(ctx); err != nil {
 		return ep.Link{}, err
@@ -154,26 +157,28 @@ func (t *transport) poll() error {
 // Close aborts the communicators, which is NCCL's only way to end one without its peers. That drops rows which are
 // still on their way, so close no rank before all have finished their last step.
 func (t *transport) Close() error {
-	if t.stopWatching != nil {
-		t.stopWatching()
-	}
+	t.stopWatching()
 	for _, c := range t.comms {
 		c.abort()
 	}
 	if !t.captured {
 		awaitAborts()
 	}
-	memory := t.memory
-	t.comms, t.memory = nil, 0
-	if memory == 0 {
-		return nil
+	var err error
+	for _, memory := range t.memories { // NCCL holds the pages for as long as a window maps them
+		err = errors.Join(err, t.onThread(func() error { return call(api.MemFree, memory) }))
 	}
-	// NCCL holds the pages for as long as a window maps them.
-	return t.onThread(func() error { return call(api.MemFree, memory) })
+	t.comms, t.memories = nil, nil
+	return err
 }
 
-func (t *transport) allocate(size int) error {
-	return t.onThread(func() error { return call(api.MemAlloc, uintptr(unsafe.Pointer(&t.memory)), uintptr(size)) })
+func (t *transport) allocate(size int) (ops.Tensor, error) {
+	var addr uintptr
+	if err := t.onThread(func() error { return call(api.MemAlloc, uintptr(unsafe.Pointer(&addr)), uintptr(size)) }); err != nil {
+		return ops.Tensor{}, err
+	}
+	t.memories = append(t.memories, addr)
+	return wire.Memory(addr, size), nil
 }
 
 // onThread is for calls that need the card, but no communicator.

@@ -23,6 +23,9 @@ type Suite struct {
 	// Exchanges is the length of the stress test, on all ranks. The default is 60, and a negative number leaves it out.
 	// $SHUNT_EXCHANGES overrules the length.
 	Exchanges int
+	// Reconnects says that the transport's Connect may be called again. One back end and one transport then serve all cases, which
+	// are those of exactly so many ranks.
+	Reconnects bool
 }
 
 // Named returns a Select for the cases whose names contain one of some texts, such as "replicas" or "/low latency".
@@ -32,17 +35,21 @@ func Named(texts ...string) func(conformance.Case) bool {
 	}
 }
 
-// Conformance is Run for a suite. The same processes serve all cases: each case opens and closes the transport on as many
-// of the first ranks as it needs, and its domains are divided by the transport's.
+// Conformance is Run for a suite. The same processes serve all cases: unless the transport reconnects, each case opens and
+// closes it on as many of the first ranks as it needs. A case's domains are divided by the transport's.
 func Conformance(t *testing.T, o Options, s Suite) {
 	t.Helper()
 	cases := slices.DeleteFunc(conformance.Cases(), func(c conformance.Case) bool {
-		return c.Config.Placement.Ranks() > o.Ranks || s.Select != nil && !s.Select(c)
+		ranks := c.Config.Placement.Ranks()
+		return ranks > o.Ranks || ranks < o.Ranks && s.Reconnects || s.Select != nil && !s.Select(c)
 	})
 	if len(cases) == 0 && s.Exchanges < 0 {
 		t.Fatalf("no case is selected for %d ranks", o.Ranks)
 	}
 	run(t, o, func(group func(int) ep.Group) {
+		if s.Reconnects {
+			defer s.openOnce(t, group(o.Ranks))()
+		}
 		each := func(name string, config ep.Config, check check) {
 			if g := group(config.Placement.Ranks()); g.Rank < g.Ranks {
 				skipped := false
@@ -77,6 +84,26 @@ func Conformance(t *testing.T, o Options, s Suite) {
 		}
 	})
 }
+
+// openOnce makes Backend and Open return the same every time, and returns the function that closes the transport.
+func (s *Suite) openOnce(t *testing.T, g ep.Group) (closeTransport func()) {
+	b := s.Backend(t)
+	transport, err := s.Open(t.Context(), b, g)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.Backend = func(*testing.T) ops.Backend { return b }
+	s.Open = func(context.Context, ops.Backend, ep.Group) (ep.Transport, error) { return keptOpen{transport}, nil }
+	return func() {
+		if err := transport.Close(); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+type keptOpen struct{ ep.Transport }
+
+func (keptOpen) Close() error { return nil }
 
 type check func(ops.Backend, ep.Link, conformance.Barrier) error
 

@@ -6,6 +6,7 @@ package ranktest
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -128,6 +129,9 @@ func command(t *testing.T, o Options, rank int) *exec.Cmd {
 	args = append(args, binary, "-test.v", "-test.run="+strings.Join(levels, "/"))
 	if testing.Short() {
 		args = append(args, "-test.short")
+	}
+	if deadline, ok := t.Deadline(); ok { // a rank that hangs prints its stacks while the test can still log them
+		args = append(args, fmt.Sprint("-test.timeout=", time.Until(deadline)*9/10))
 	}
 	cmd := exec.Command(args[0], args[1:]...)
 	if o.Env != nil {

@@ -92,7 +92,7 @@ func overPipes(rank int, in, out *os.File) ep.Group {
 func TestKilledPeer(t *testing.T) {
 	const victim, timeout = "SHUNT_TEST_VICTIM", 3 * time.Second
 	for _, p := range paths {
-		if strings.HasSuffix(p.name, "mixed") {
+		if p.domain == 2 || p.env != nil {
 			continue
 		}
 		t.Run(p.name, func(t *testing.T) {

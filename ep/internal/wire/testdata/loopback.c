@@ -19,7 +19,7 @@
 
 enum { kSuccess, kCudaError, kSystemError, kInternalError, kRemoteError = 6 };
 enum { kHostMemory = 1, kDeviceMemory = 2, kProxyDevice = 2, kSignalIncrement = 1 };
-enum { kMostRanks = 16, kMostRegions = 64, kChunk = 1 << 20 };
+enum { kMostRanks = 16, kMostRegions = 256, kChunk = 1 << 20 };
 
 #define REQUIRE(condition, status)                                                      \
   if (!(condition)) {                                                                   \
