@@ -159,7 +159,7 @@ func pathNamed(name string) path {
 	return paths[slices.IndexFunc(paths, func(p path) bool { return p.name == name })]
 }
 
-// TestLostWrite has rank 1's NIC lose half of its rows, and deliver its flags.
+// TestLostWrite has rank 1's NIC lose the put that holds its tokens, and deliver their flag.
 func TestLostWrite(t *testing.T) {
 	gin := pathNamed("gin")
 	ranktest.Run(t, gin.options(t, 2), func(t *testing.T, g ep.Group) {

@@ -2,7 +2,8 @@
 // host. A put is copied to the host, written to a Unix socket, and copied to the device by a thread of the peer's.
 //
 // While the path in $LOOPBACK_FAIL exists, puts are dropped and their completions fail. While $LOOPBACK_LOSE is set,
-// every second put of 512 bytes or more is dropped without a word, as by one failed queue pair of two.
+// every second put of 512 bytes or more, from the first on, is dropped without a word, as by one failed queue pair
+// of two.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -214,7 +215,7 @@ static int putAndSignal(struct group* g, int queue, uint64_t from, struct region
   const char* sign = getenv("LOOPBACK_FAIL");
   if (sign && !access(sign, F_OK)) return kSuccess;
   static int turn;
-  if (getenv("LOOPBACK_LOSE") && size >= 512 && !signal && turn++ % 2) return *request = &completed, kSuccess;
+  if (getenv("LOOPBACK_LOSE") && size >= 512 && !signal && ++turn % 2) return *request = &completed, kSuccess;
   size_t sent = 0;
   do {
     struct message m = {size ? target->index : 0, to + sent, size - sent < kChunk ? size - sent : kChunk};
