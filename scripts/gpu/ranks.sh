@@ -1,5 +1,5 @@
 # Several ranks on the one card.
-# "transports", "served" and "recovery" need NVSHMEM, nvcc, and NCCL 2.30.7 or newer. "transports" starts a library 450 times.
+# "transports", "stress", "served" and "recovery" need NVSHMEM, nvcc, and NCCL 2.30.7 or newer.
 
 part_exchange() {
 	shunt bench ep --ep-size 8
@@ -31,6 +31,11 @@ part_overlap() {
 part_transports() {
 	run_tests ep/peer CUDAIPC
 	run_tests ep/internal/wire 'Conformance|KilledPeer|FailedCompletion|LostWrite$|OpenWait'
+}
+
+# 100,000 rounds with random stalls, over NCCL's paths. The part "tests" has as many over peer.
+part_stress() {
+	SHUNT_EXCHANGES=37500 run_tests ep/internal/wire BackToBack
 }
 
 # Serves a tiny model over each path between two processes on the card. Here a path that the host lacks is a failure.
