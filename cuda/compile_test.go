@@ -152,10 +152,14 @@ func draftOperations() []ops.Op {
 	v := ops.Verification{Batch: ops.Batch{Tokens: rows, Chunks: rows}, Seen: a.New(ops.I32, 8, 151936)}
 	attention := mixedAttention("qwen3.5")[0].(ops.Attention)
 	attention.Batch.TokenTableStarts = a.New(ops.I32, 8)
+	verifying := mixedAttention("qwen3.5_delta")[0].(ops.GatedDeltaRule)
+	verifying.Batch.TokenTableStarts = attention.Batch.TokenTableStarts
+	replaying := verifying
+	verifying.AllDrafts, replaying.StateOnly = true, true
 	kept := []ops.Tensor{a.New(ops.BF16, 8, 12288), a.New(ops.F32, 8, 64)}
 	return []ops.Op{
 		ops.Resolve{Batch: v.Batch}, ops.Fork{Verification: v, Rows: rows}, ops.Accept{Verification: v}, ops.Propose{Rows: rows},
-		ops.Keep{Rows: rows, In: kept, Out: kept}, attention,
+		ops.Keep{Rows: rows, In: kept, Out: kept}, attention, verifying, replaying,
 	}
 }
 

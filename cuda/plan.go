@@ -89,6 +89,9 @@ func (p *planner) planNext(list []ops.Op) (int, error) {
 	case ops.MLA:
 		p.mla(op)
 	case ops.GatedDeltaRule:
+		if p.takesDeltaDraft(op) {
+			return p.gatedDeltaDraft(op, list[1:]), nil
+		}
 		p.gatedDelta(op)
 	case ops.Convolution:
 		p.convolution(op)

@@ -22,6 +22,9 @@ func (m *Model) Parameters() Parameters {
 	if m.arch.TiedHead && m.head != m.embedding {
 		p.Total -= p.Head
 	}
+	if m.drafter != nil && m.drafter.head.rounded {
+		p.Total -= p.Head
+	}
 	return p
 }
 
@@ -47,7 +50,7 @@ func (m *Model) count(size func(*weight) int64) Parameters {
 			n *= int64(m.Experts)
 		case w.onHost:
 			p.Host += n
-		case w != m.embedding && w != m.head:
+		case w != m.embedding && w != m.head && !w.rounded:
 			p.Shared += n
 		}
 		p.Total += n

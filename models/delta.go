@@ -53,7 +53,7 @@ func (n *gatedDeltaRule) record(p *pass) {
 	in, rates, mixed := p.buffer(n.projected), p.buffer(n.rated), p.buffer(n.mixed)
 	conv := n.conv.of(p, in)
 	p.allGather()
-	p.project(n.rates, p.normed, ops.Store, rates)
+	p.project(n.rates, p.normed, ops.Store, rates) // Rollback.Split relies on the order of these three
 	p.project(n.in, p.normed, ops.Store, in)
 	p.add(ops.GatedDeltaRule{
 		Batch: p.Batch, In: in, Rates: rates, KeyHeads: n.KeyHeads,

@@ -39,7 +39,9 @@ func (m *Model) WithDrafter(dir string) (*Model, error) {
 	case a.MTP == nil:
 		return nil, fmt.Errorf("%w that shunt can run: this %s config counts none", ErrNoDraftLayers, m.Family)
 	default:
-		a.Drafter = *a.MTP
+		mtp := *a.MTP
+		mtp.RoundsHead = m.headIsDear()
+		a.Drafter = mtp
 	}
 	return build(&a, m.formats, m.place), nil
 }

@@ -147,7 +147,7 @@ func (l loader) find(w *weight, p weights.Part, expert int) (weights.Stored, err
 	}
 	stored, err := l.checkpoint.Find(module, scheme)
 	switch {
-	case err != nil || w.packing.Format == ops.Unquantized || l.formats.converts() || l.formats.inBlocks():
+	case err != nil || w.packing.Format == ops.Unquantized || w.rounded || l.formats.converts() || l.formats.inBlocks():
 	case stored.Quantized && scheme.Packing != w.stored:
 		err = fmt.Errorf("tensor %s is quantised in another way than the first expert of its layer, and shunt holds those alike", stored.Tensors[0].Name)
 	case !stored.Quantized:
@@ -244,6 +244,9 @@ func (w *weight) convert(stored weights.Stored, rows weights.Rows) (ops.Matrix, 
 	}
 	if w.columns < w.moduleColumns {
 		m = weights.Columns(m, w.firstColumn, w.columns)
+	}
+	if w.rounded && m.Format != ops.Unquantized {
+		m, rows = weights.Packing{}.Convert(m, rows), weights.Whole("", rows.Len()).Rows
 	}
 	return w.packing.Convert(m, rows), nil
 }

@@ -1,7 +1,9 @@
 package models
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/shunt/shunt/models/internal/arch"
@@ -40,6 +42,9 @@ func (d *drafter) addMTP(description arch.MTP) {
 	for _, l := range description.Layers {
 		d.layers = append(d.layers, s.in(l.Name).layer(l.Layer))
 	}
+	if description.RoundsHead {
+		d.roundHead()
+	}
 	if description.HiddenProjection != "" {
 		d.addStreamsMTP(s, description)
 		return
@@ -52,6 +57,24 @@ func (d *drafter) addMTP(description arch.MTP) {
 	if description.FeedsRawState {
 		d.keepResidual()
 	}
+}
+
+// headIsDear reports whether drafts would spend much of a step on reading the head, as each of their tokens does.
+func (m *Model) headIsDear() bool {
+	const leastBytes, leastShare = 256 << 20, 1.0 / 12 // of the weights that one token reads
+	size := m.Bytes()
+	read := size.Shared + size.Head + size.Expert*int64(m.TopK*m.SparseLayers)
+	plain := m.head.packing.Format == ops.Unquantized && !m.formats.inBlocks()
+	return plain && size.Head >= leastBytes && float64(size.Head) >= leastShare*float64(read) && os.Getenv("X_DRAFTS_HEAD") != "none"
+}
+
+// roundHead gives the drafter its own head, which is the model's in half the bytes.
+func (d *drafter) roundHead() {
+	head := *d.head
+	packing, _ := weights.Conversion(cmp.Or(os.Getenv("X_DRAFTS_HEAD"), "fp8"))
+	packing.WeightOnly = packing.Format == ops.QuantFP8
+	head.packing, head.rounded = head.fit(packing), true
+	d.head, d.needs.weights = &head, append(d.needs.weights, &head)
 }
 
 func (d *drafter) addStreamsMTP(s scope, description arch.MTP) {

@@ -35,21 +35,36 @@ func (s *Shard) NewRollback(a *ops.Arena, tokens int) Rollback {
 // After a ForwardInHalves, the second must follow a Recut.
 func (r Rollback) Split(forward []ops.Op) (keeping, replay []ops.Op) {
 	used := 0
+	room := func(tokens ops.Count, like ops.Tensor) ops.Tensor {
+		kept := r.memory.View(used, like.DType, tokens.Max, like.Dim(1))
+		used += (kept.Size() + keptAlignment - 1) / keptAlignment * keptAlignment
+		return kept
+	}
 	keep := func(tokens ops.Count, inputs ...*ops.Tensor) {
 		op := ops.Keep{Rows: tokens}
 		for _, in := range inputs {
-			kept := r.memory.View(used, in.DType, tokens.Max, in.Dim(1))
-			used += (kept.Size() + keptAlignment - 1) / keptAlignment * keptAlignment
+			kept := room(tokens, *in)
 			op.In, op.Out, *in = append(op.In, in.Slice(0, tokens.Max)), append(op.Out, kept), kept
 		}
 		keeping = append(keeping, op)
 	}
+	// redirect has the last projections write some inputs where they are kept. Nothing but the recurrence may read those.
+	redirect := func(tokens ops.Count, inputs ...*ops.Tensor) {
+		for i, in := range inputs {
+			at := len(keeping) - len(inputs) + i
+			projection := keeping[at].(ops.Linear)
+			*in = room(tokens, *in)
+			projection.Out = *in
+			keeping[at] = projection
+		}
+	}
 	for _, original := range forward {
 		switch op := original.(type) {
 		case ops.GatedDeltaRule:
-			keep(op.Batch.Tokens, &op.In, &op.Rates)
-			op.StateOnly = true
-			replay = append(replay, op)
+			redirect(op.Batch.Tokens, &op.Rates, &op.In)
+			verifying := op
+			verifying.AllDrafts, op.StateOnly = true, true
+			original, replay = verifying, append(replay, op)
 		case ops.Convolution: // which gives a scan its In again
 			keep(op.Batch.Tokens, &op.In)
 			replay = append(replay, op)

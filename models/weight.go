@@ -20,6 +20,7 @@ type weight struct {
 	stored     weights.Packing // of all its modules in the checkpoint, if it stays quantised
 	onHost     bool            // it is a table of which a token reads a few rows, and stays in host memory
 	checkpoint string          // the folder of the draft model whose weight it is, if any
+	rounded    bool            // it is a quantised copy of another weight
 	made       bool            // no checkpoint holds it: it is a vector of ones
 
 	firstColumn, moduleColumns int // in an attention group it may hold only some of the modules' columns

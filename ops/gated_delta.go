@@ -23,7 +23,10 @@ type GatedDeltaRule struct {
 	Norm                Tensor // F32 [valueDim]
 	Eps                 float32
 	SigmoidGate         bool
-	StateOnly           bool // nobody reads Out, so a back end may leave anything there
+
+	// In a batch that verifies drafts, AllDrafts says that its Drafts are all its tokens. StateOnly says that nobody reads Out, so
+	// a back end may leave anything there, and that the operations next to it touch other states.
+	AllDrafts, StateOnly bool
 
 	History Tensor // BF16 [sequence slots, taps-1, channels]: the convolution's last inputs, the oldest first
 	State   Tensor // F32 [sequence slots, valueHeads, keyDim, valueDim]; both are multiples of 16, up to 128

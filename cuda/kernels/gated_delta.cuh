@@ -7,7 +7,8 @@
 // The last form lets both sums, Sᵀk ("recalled") and Sᵀq ("read"), run side by side over the state as it was.
 //
 // convolution runs first. Then decodes take gated_delta_decode, short chunks gated_delta_scan, and long ones
-// gated_delta_prepare and gated_delta_wgmma. gated_delta_norm ends the chunks of both kinds.
+// gated_delta_prepare and gated_delta_wgmma. gated_delta_norm ends the chunks of both kinds. A step with drafts takes
+// gated_delta_draft in place of them all.
 //
 // Shape: kKeyHeads, kValueHeads; kKeyDim, kValueDim; kTaps, of the convolution; kDecodesToo, to treat every sequence as
 // a chunk, and as long if it is a prompt's; kLongChunk, else the fewest tokens of a long chunk, or 0 if none counts as
@@ -51,6 +52,9 @@ struct GatedDelta : SnapshotBatch {
   DEVICE bf16* result(int token, int h) const { return out + (u64(token) * kValueHeads + h) * kValueDim; }
   DEVICE float* stateIn(u64 slot, int h) const { return state + (slot * kValueHeads + h) * kKeyDim * kValueDim; }
   DEVICE float* stateOf(int sequence, int h) const { return stateIn(sequenceSlots[sequence], h); }
+  DEVICE bf16* historyOf(int sequence, int row) const {
+    return history + (u64(sequenceSlots[sequence]) * (Shape::kTaps - 1) + row) * kChannels;
+  }
   // Returns the inputs of the rate and of the decay, which ops.GatedDeltaRule calls b and a.
   DEVICE float2 ratesOf(int token, int h) const {
     const float* row = rates + u64(token) * 2 * kValueHeads;
@@ -66,6 +70,13 @@ struct alignas(16) Update {
   DEVICE float correction(float value, float recalled) const { return rate * fmaf(-decay, recalled, value); }
   // Takes a channel of Sᵀq and of δ.
   DEVICE float result(float read, float correction) const { return fmaf(overlap, correction, decay * read); }
+
+  DEVICE float4 correction(float4 v, float4 r) const {
+    return {correction(v.x, r.x), correction(v.y, r.y), correction(v.z, r.z), correction(v.w, r.w)};
+  }
+  DEVICE float4 result(float4 r, float4 c) const {
+    return {result(r.x, c.x), result(r.y, c.y), result(r.z, c.z), result(r.w, c.w)};
+  }
 };
 
 // A head's decay.

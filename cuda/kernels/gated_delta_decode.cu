@@ -10,7 +10,7 @@
 // to a lane. It loads them while the convolution still runs. The warps add up Sᵀk and Sᵀq through shared memory.
 //
 // Shape: that of gated_delta.cuh.
-#include "gated_delta.cuh"
+#include "gated_delta_rows.cuh"
 
 template <class Shape>
 struct GatedDeltaDecode {
@@ -18,10 +18,6 @@ struct GatedDeltaDecode {
   static constexpr int kKeyDim = Shape::kKeyDim, kValueDim = Shape::kValueDim;
 
   static constexpr int kWarps = kKeyDim / 16;
-
-  static DEVICE void addScaled(float4& sum, float weight, float4 x) {
-    sum = {fmaf(weight, x.x, sum.x), fmaf(weight, x.y, sum.y), fmaf(weight, x.z, sum.z), fmaf(weight, x.w, sum.w)};
-  }
 
   // Returns channel i of this warp's 16, from a vector of which each lane has four.
   static DEVICE float rowOf(float4 x, int warp, int i) {
@@ -33,14 +29,7 @@ struct GatedDeltaDecode {
     __shared__ float4 recalledBy[kWarps][32], readBy[kWarps][32];
     const int head = blockIdx.x, token = blockIdx.y, warp = warpId(), channel = Finish<Shape>::channel();
     if (token >= *d.decodes) return pdlWait();
-    float* rows = d.stateOf(token, head) + 16 * warp * kValueDim + channel;
-    const bool resumes = d.positions[token] > 0;
-    float4 state[16];
-#pragma unroll
-    for (int i = 0; i < 16; i++) {
-      const uint4 x = loadOnce(rows + i * kValueDim, resumes && Finish<Shape>::active());
-      state[i] = {__uint_as_float(x.x), __uint_as_float(x.y), __uint_as_float(x.z), __uint_as_float(x.w)};
-    }
+    StateRows<Shape> state(d, token, head, d.positions[token] > 0);
     const Decay decay(d, head);
     pdlWait();
 
@@ -56,35 +45,14 @@ struct GatedDeltaDecode {
     k = scaled(k, keyFactor(reduceLanes(dot(k, k), Sum())));
     const Update u = decay.update(rates, reduceLanes(dot(k, q), Sum()));
 
-    float4 recalled = {}, read = {};
-#pragma unroll
-    for (int i = 0; i < 16; i++) {
-      addScaled(recalled, rowOf(k, warp, i), state[i]);
-      addScaled(read, rowOf(q, warp, i), state[i]);
-    }
-    recalledBy[warp][laneId()] = recalled, readBy[warp][laneId()] = read;
+    const auto key = [&](int row) { return rowOf(k, warp, row); };
+    recalledBy[warp][laneId()] = state.times(key);
+    readBy[warp][laneId()] = state.times([&](int row) { return rowOf(q, warp, row); });
     __syncthreads();
-    const auto total = [](const float4(&ofWarp)[kWarps][32]) {
-      float4 sum = {};
-#pragma unroll
-      for (int w = 0; w < kWarps; w++) addScaled(sum, 1, ofWarp[w][laneId()]);
-      return sum;
-    };
-
-    recalled = total(recalledBy);
-    const float4 delta = {u.correction(v.x, recalled.x), u.correction(v.y, recalled.y), u.correction(v.z, recalled.z),
-                          u.correction(v.w, recalled.w)};
-#pragma unroll
-    for (int i = 0; i < 16; i++) {
-      float4 row = scaled(state[i], u.decay);
-      addScaled(row, rowOf(k, warp, i), delta);
-      if (Finish<Shape>::active()) *reinterpret_cast<float4*>(rows + i * kValueDim) = row;
-    }
-    if (warp > 0) return;
-    read = total(readBy);
-    finish.store(
-        d, token, head,
-        {u.result(read.x, delta.x), u.result(read.y, delta.y), u.result(read.z, delta.z), u.result(read.w, delta.w)});
+    const float4 delta = u.correction(v, sumOfWarps(recalledBy));
+    state.update(u.decay, key, delta);
+    state.store();
+    if (warp == 0) finish.store(d, token, head, u.result(sumOfWarps(readBy), delta));
   }
 };
 

@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"fmt"
+	"math"
 
 	"github.com/shunt/shunt/engine"
 	"github.com/shunt/shunt/ops"
@@ -26,6 +27,14 @@ func longestDraft(c engine.Config) (int, error) {
 		return 0, err
 	}
 	return cmp.Or(c.DraftTokens, m.Draft.Tokens), nil
+}
+
+// stepTokens returns the tokens that a sequence needs for each step that it is to last.
+func stepTokens(longestDraft int, forced *float64) int {
+	if forced == nil {
+		return 1 + longestDraft
+	}
+	return 1 + int(math.Ceil(float64(longestDraft)**forced))
 }
 
 func meanDrafts(steps []timedStep, forced *float64) *Drafts {

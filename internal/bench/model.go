@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"time"
 
@@ -191,7 +192,7 @@ func (b *modelBench) decode(ctx context.Context, sequences int) (ModelResult, er
 		return ModelResult{}, fmt.Errorf("%d sequences cannot decode where %d run at once: raise --max-num-seqs or --max-num-batched-tokens", sequences, most)
 	}
 	for maxTokens, attempt := b.OutputLen+4, 0; attempt < 3; attempt++ {
-		_, steps, err := b.run(ctx, sequences, b.PromptLen, maxTokens*(1+b.longestDraft))
+		_, steps, err := b.run(ctx, sequences, b.PromptLen, maxTokens*stepTokens(b.longestDraft, b.forced))
 		if err != nil {
 			return ModelResult{}, err
 		}
@@ -200,6 +201,12 @@ func (b *modelBench) decode(ctx context.Context, sequences int) (ModelResult, er
 		end := first + 1 + b.OutputLen
 		if first >= 0 && end <= len(steps) && full(steps[end-1]) {
 			result := ModelResult{Phase: "decode", Sequences: sequences, PromptLen: b.PromptLen}
+			if os.Getenv("X_DRAFTS_LOG") != "" {
+				for i := first + 1; i < min(end, first+140); i++ {
+					fmt.Printf("%d:%d ", steps[i].DraftedTokens/sequences, steps[i].ended.Sub(steps[i-1].ended).Microseconds())
+				}
+				fmt.Println()
+			}
 			if b.longestDraft > 0 {
 				result.Drafts = meanDrafts(steps[first+1:end], b.forced)
 			}

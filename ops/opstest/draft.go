@@ -20,6 +20,10 @@ func draftCases() []testCase {
 		cases = append(cases, forMaxima("Draft/Attention/"+s.String(), []int{8, 32}, func(r *rig, most int) { testDraftAttention(r, s, most) })...)
 	}
 	cases = append(cases, testCase{"Draft/Attention/many", testManyDrafts})
+	for _, s := range []deltaShape{{2, 4, 128, 128, 4, true}, {1, 3, 48, 80, 2, true}, {1, 2, 16, 128, 3, true}, {1, 1, 32, 16, 8, true}} {
+		cases = append(cases, forMaxima("Draft/GatedDelta/"+s.String(), []int{2, 32}, func(r *rig, most int) { testDraftDelta(r, s, most, 2) })...)
+	}
+	cases = append(cases, testCase{"Draft/GatedDelta/deep", func(r *rig) { testDraftDelta(r, deltaShape{1, 2, 16, 16, 4, true}, 4, 18) }})
 	for _, s := range []mlaShape{{4, 32, 16, 16, 16, true, false}, {3, 512, 64, 16, 16, false, false}} {
 		cases = append(cases, forMaxima("Draft/MLA/"+s.String(), []int{8}, func(r *rig, most int) { testDraftMLA(r, s, most) })...)
 	}
@@ -86,6 +90,48 @@ func testDraftMLA(r *rig, shape mlaShape, most int) {
 		r.activations(op.Latent, replay{live: run.live})
 		poison(op.Scratch)
 		r.check(s, p)
+	}
+}
+
+// testDraftDelta verifies drafts in some layers, and then has those take in the accepted tokens.
+func testDraftDelta(r *rig, shape deltaShape, most, layers int) {
+	batch := r.stateBatch(most, capacity(most), false, true)
+	r.verifying(&batch)
+	var all []recurrent
+	var verifying, replaying []ops.Op
+	for range layers {
+		c := r.gatedDelta(shape, most, capacity(most), most, false)
+		op := c.with(batch)[0].(ops.GatedDeltaRule)
+		replayed := op
+		op.AllDrafts, replayed.StateOnly = true, true
+		all, verifying, replaying = append(all, c), append(verifying, op), append(replaying, replayed)
+	}
+	verify, replay := r.record(verifying...), r.record(replaying...)
+	for _, run := range replays(most) {
+		s, slots := r.planDrafts(run.live, 30), all[0].seqSlots(r)
+		for i := range s.sequences {
+			s.sequences[i].seqSlot, s.sequences[i].drafts = slots[i], s.sequences[i].tokens
+		}
+		describe(batch, s, 0)
+		for _, c := range all {
+			for _, t := range c.states {
+				r.normal(t, 1)
+			}
+			for _, t := range c.inputs {
+				r.activations(t, run)
+			}
+			blank(c.out)
+		}
+		r.check(s, verify)
+
+		for i := range s.sequences {
+			q := &s.sequences[i]
+			if q.drafts = r.IntN(q.tokens); i == 2 {
+				q.cached = 0
+			}
+		}
+		describe(batch, s, 0)
+		r.check(s, replay)
 	}
 }
 

@@ -33,7 +33,11 @@ func (r *rig) verifyGatedDelta(op ops.GatedDeltaRule) {
 			}
 		}
 	}
-	r.expect(op.Out.Slice(0, tokens), out)
+	if op.StateOnly {
+		r.adopt(op.Out.Slice(0, tokens))
+	} else {
+		r.expect(op.Out.Slice(0, tokens), out)
+	}
 	r.adopt(op.Scratch)
 	for t := live(b.Decodes); t < tokens; t++ {
 		r.adopt(op.In.At(t).Slice(0, channels))

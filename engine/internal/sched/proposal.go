@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"os"
 	"slices"
 
 	"github.com/shunt/shunt/engine/internal/plan"
@@ -79,7 +80,7 @@ func (s *Scheduler) chooseLength(st *Step) (length int) {
 	switch {
 	case decodes == 0 || most <= 0:
 		return 0
-	case s.config.FixedLength:
+	case s.config.FixedLength || os.Getenv("X_DRAFTS_FIXED") != "":
 		return most
 	case !sp.costs.knows(decodes) || sp.steps%retimeEvery < 2: // the first of the two still verifies
 		return 0

@@ -22,6 +22,8 @@ type MTP struct {
 	HiddenProjection string
 	// FeedsRawState says that a further draft takes this layer's residual stream, and not what FinalNorm makes of it.
 	FeedsRawState bool
+	// RoundsHead gives it a copy of the model's head in FP8.
+	RoundsHead bool
 
 	Layers []NamedLayer
 }
