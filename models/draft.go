@@ -37,7 +37,7 @@ func (m *Model) WithDrafter(dir string) (*Model, error) {
 			return nil, err
 		}
 	case a.MTP == nil:
-		return nil, fmt.Errorf("%w that shunt can run: this %s config counts none", ErrNoDraftLayers, m.Family)
+		return nil, fmt.Errorf("%w that shunt can run in this %s model; draft with a draft model or with n-grams", ErrNoDraftLayers, m.Family)
 	default:
 		mtp := *a.MTP
 		mtp.RoundsHead = m.headIsDear()

@@ -2,6 +2,7 @@ package launch
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -57,5 +58,18 @@ func TestDraftModelIsFetchedOnlyIfItFits(t *testing.T) {
 	}
 	if err := e.Close(); err != nil || downloads.Load() == 0 {
 		t.Errorf("got %v, after %d downloads of weights", err, downloads.Load())
+	}
+}
+
+func TestDraftModelOnTheHubIsRefusedForItsMaskEmbedding(t *testing.T) {
+	const fixtures, mask = "../../models/testdata/drafts/", "mask_embedding.pt"
+	dir := t.TempDir()
+	if err := errors.Join(os.CopyFS(dir, os.DirFS(fixtures+"dflash")), os.WriteFile(filepath.Join(dir, mask), []byte("PK"), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	downloads := serveAsHub(t, dir, "config.json", "model.safetensors", mask)
+	_, err := Start(t.Context(), fixtures+"qwen3_5_moe", Options{Device: Device{Kind: CPU}, DraftModel: "someone/dflash"})
+	if err == nil || !strings.Contains(err.Error(), mask) || downloads.Load() != 1 {
+		t.Errorf("got %v, after %d downloads besides the config", err, downloads.Load())
 	}
 }

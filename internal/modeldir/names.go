@@ -18,6 +18,8 @@ const (
 	WeightsName  = "model.safetensors"
 	ModelOptName = "hf_quant_config.json"
 	IndexName    = "model.safetensors.index.json" // lists the shards of a model that has no WeightsName
+	// MaskEmbeddingName is a file of some DFlash drafters, which shunt must see in order to refuse them.
+	MaskEmbeddingName = "mask_embedding.pt"
 )
 
 // QuantConfigNames returns the files in which ModelOpt, AutoGPTQ and AutoAWQ describe their quantisation.
@@ -39,6 +41,7 @@ func SmallFiles() []string {
 		"chat_template.jinja",
 		"chat_template.json",
 		"additional_chat_templates/tool_use.jinja",
+		MaskEmbeddingName,
 	)
 }
 

@@ -83,7 +83,7 @@ func (l listing) has(name string) bool {
 // leading returns the files to fetch before all others: the configs, which show whether the hub grants access and
 // whether shunt serves the model, and the index, which names the shards. It refuses a model that shunt could not load.
 func (l listing) leading(skipWeights bool) ([]file, error) {
-	configs := append([]string{modeldir.ConfigName}, modeldir.QuantConfigNames()...)
+	configs := append([]string{modeldir.ConfigName, modeldir.MaskEmbeddingName}, modeldir.QuantConfigNames()...)
 	switch {
 	case (!skipWeights || !l.has(modeldir.ConfigName) && l.ggufModels() != nil) && !l.has(modeldir.WeightsName) && !l.has(modeldir.IndexName):
 		return nil, l.explainNoWeights()

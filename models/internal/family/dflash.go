@@ -58,7 +58,7 @@ func dflash(s *draftSettings) (arch.Drafter, error) {
 }
 
 func (d *dflashSettings) check(s *draftSettings) error {
-	const mostBlock, maskFile = 64, "mask_embedding.pt"
+	const mostBlock, maskFile = 64, modeldir.MaskEmbeddingName
 	switch {
 	case d.Mask == nil || *d.Mask < 0 || int(*d.Mask) >= s.target.Vocab:
 		return fmt.Errorf("mask_token_id is missing, or not from 0 to %d", s.target.Vocab-1)
