@@ -49,7 +49,7 @@ func (c Config) modelDrafter() protocol.Drafter {
 
 // OpenModel reads the config of the model, with the drafter that runs on its ranks.
 func (c Config) OpenModel() (*models.Model, error) {
-	return supervisor.OpenConfig(c.Model, c.Overrides, c.modelDrafter(), c.Precision)
+	return supervisor.OpenConfig(c.Model, c.Overrides, c.modelDrafter(), c.Precision, !c.RandomWeights)
 }
 
 func (c Config) checkDrafts() error {

@@ -156,6 +156,27 @@ func TestWorkersNeedTheLeadersDraftModel(t *testing.T) {
 	}
 }
 
+func TestDraftLayerThatTheQuantiserDidNotList(t *testing.T) {
+	const fixture = "qwen3_next" // in FP8, but for its draft layer
+	unlisted := `{"quantization_config": {"quant_method": "compressed-tensors", "format": "float-quantized", "ignore": ["lm_head"],
+		"config_groups": {"all": {"targets": ["Linear"], "weights": {"num_bits": 8, "strategy": "channel", "type": "float"}}}}}`
+	listed := start(t, backendtest.CPU, 1, drafting(fixture, engine.Config{}))
+	request := engine.Request{Prompt: []int32{1, 2, 3}, MaxTokens: 40, Sampling: engine.Sampling{Temperature: 4, Seed: 7}}
+	want := generate(t, listed, request)
+
+	all, _ := workers(t, 2, peer.Open)
+	all.model = target(fixture)
+	for _, e := range []*engine.Engine{
+		start(t, backendtest.CPU, 1, drafting(fixture, engine.Config{Overrides: unlisted})),
+		start(t, nil, 0, drafting(fixture, engine.Config{Overrides: unlisted, Cluster: all, Exact: true})),
+	} {
+		wantSame(t, generate(t, e, request), want)
+		if got, want := e.Stats().AcceptedTokens, listed.Stats().AcceptedTokens; got != want || got == 0 {
+			t.Errorf("%d drafted tokens were accepted, and %d with the layer listed", got, want)
+		}
+	}
+}
+
 func TestDraftersWithExpertsOnTheCPU(t *testing.T) {
 	withPlainOutput(t, func(t *testing.T, fixture string, want []engine.Event) {
 		e := start(t, backendtest.CPU, 2, engine.WithBorrowCosts(drafting(fixture, engine.Config{CPUExperts: 2}), borrowHalf))

@@ -189,7 +189,7 @@ func (s scope) quantise(l linear) linear {
 	for i, p := range l.weight.parts {
 		names := s.model.arch.Names.InSchemes(strings.Replace(p.Module, arch.ExpertNumber, "0", 1))
 		scheme := f.scheme.For(names...)
-		if !scheme.Packs(names...) || i > 0 && scheme.Packing != packing {
+		if !scheme.Packs(names...) || f.plain[p.Module] || i > 0 && scheme.Packing != packing {
 			packing = f.conversion
 			break
 		}

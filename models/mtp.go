@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/shunt/shunt/models/internal/arch"
 	"github.com/shunt/shunt/ops"
@@ -144,4 +145,27 @@ func (m *Model) checkMTP(c *weights.Checkpoint) error {
 		return fmt.Errorf("%w: it lacks %s.weight", ErrNoDraftLayers, name)
 	}
 	return nil
+}
+
+// WithDraftLayerAsStored returns the model with BF16 for those matrices of its draft layer that a folder holds so. Quantisers often
+// leave that layer alone, and do not list it. Weights that cannot be read change nothing here: OpenCheckpoint explains those.
+func (m *Model) WithDraftLayerAsStored(dir string) *Model {
+	d, ok := m.arch.Drafter.(arch.MTP)
+	if !ok || m.formats.scheme.Method == "" || m.formats.inBlocks() {
+		return m
+	}
+	c, err := weights.Open(dir)
+	if err != nil {
+		return m
+	}
+	defer c.Close()
+	f, l := m.formats, m.newLoader(c)
+	f.plain = map[string]bool{}
+	for _, w := range m.needs.weights {
+		if module := w.parts[0].Module; w.stored.Format != ops.Unquantized && strings.HasPrefix(module, mtpPrefix(m.arch.Names, d)) {
+			stored, _ := l.find(w, l.parts(w)[0], 0)
+			f.plain[module] = len(stored.Tensors) > 0 && !stored.Quantized
+		}
+	}
+	return build(m.arch, f, m.place)
 }

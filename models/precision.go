@@ -33,6 +33,7 @@ type formats struct {
 	scheme     weights.Scheme  // how the checkpoint is quantised
 	conversion weights.Packing // what its unquantised weights become
 	cache      ops.DType       // of the KV cache
+	plain      map[string]bool // modules that are stored unquantised, though the scheme does not say so
 }
 
 func chooseFormats(scheme weights.Scheme, p Precision) (formats, error) {

@@ -28,7 +28,7 @@ func OpenModel(dir, overrides string, d protocol.Drafter, p models.Precision, ra
 	if forProcesses {
 		m.origin, originErr = modeldir.NewOrigin(dir, !randomWeights) // its error waits, since the model's own say more
 	}
-	if m.Model, err = OpenConfig(dir, overrides, d, p); err != nil {
+	if m.Model, err = OpenConfig(dir, overrides, d, p, !randomWeights); err != nil {
 		return nil, err
 	}
 	if !forProcesses {
@@ -45,13 +45,17 @@ func OpenModel(dir, overrides string, d protocol.Drafter, p models.Precision, ra
 	return m, cmp.Or(err, closeCheckpoint(checkpoint), originErr)
 }
 
-// OpenConfig reads a model's config, and adds the drafter if there is one.
-func OpenConfig(dir, overrides string, d protocol.Drafter, p models.Precision) (*models.Model, error) {
+// OpenConfig reads a model's config, and adds the drafter if there is one. If the folder's weights are to be loaded, they say how
+// a draft layer is stored.
+func OpenConfig(dir, overrides string, d protocol.Drafter, p models.Precision, withWeights bool) (*models.Model, error) {
 	m, err := models.OpenOverridden(dir, overrides, p)
 	if err != nil || d == (protocol.Drafter{}) {
 		return m, err
 	}
-	return m.WithDrafter(d.Model)
+	if m, err = m.WithDrafter(d.Model); err != nil || !withWeights {
+		return m, err
+	}
+	return m.WithDraftLayerAsStored(dir), nil
 }
 
 // openCheckpoint returns nil for random weights.

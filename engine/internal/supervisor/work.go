@@ -113,7 +113,7 @@ func (p *process) join(ctx context.Context) error {
 			return err
 		}
 	}
-	model, err := OpenConfig(p.Model, load.Overrides, load.Drafter, p.Precision)
+	model, err := OpenConfig(p.Model, load.Overrides, load.Drafter, p.Precision, load.Model.Weights)
 	if err != nil {
 		return err
 	}
