@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"maps"
-	"os"
 
 	"github.com/shunt/shunt/ops"
 )
@@ -12,7 +11,7 @@ const replayLayers = 16
 
 // takesDeltaDraft reports whether an operation goes to gated_delta_draft, which adds in another order than a chunk's kernel.
 func (t target) takesDeltaDraft(op ops.GatedDeltaRule) bool {
-	return op.Batch.Verifies() && op.AllDrafts != op.StateOnly && !t.deterministic && os.Getenv("X_DRAFTS_SCAN") == ""
+	return op.Batch.Verifies() && op.AllDrafts != op.StateOnly && !t.deterministic
 }
 
 // gatedDeltaDraft plans the verifying of a layer, or its replay with those of the layers that follow. It returns how many it took.

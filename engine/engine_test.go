@@ -162,6 +162,7 @@ func testSameBits(t *testing.T, open backendtest.Open, family string) {
 	model, requests := "../models/testdata/"+family, traffic()
 	var want []engine.Event
 	var known hindsight
+	const reuses = 8 // a request that may take its prompt from the cache
 	alone := start(t, open, 1, engine.Config{Model: model})
 	for i, r := range requests {
 		for j := range r.Prompt {
@@ -196,10 +197,13 @@ func testSameBits(t *testing.T, open backendtest.Open, family string) {
 				}
 			}
 			wantOverlap(t, e, c.Config)
+			if slices.Contains(recurrent, family) { // the traffic may push out its own snapshots, and a lone request does not
+				for range 2 {
+					wantSame(t, generate(t, e, requests[reuses]), want[reuses:][:1])
+				}
+			}
 			s := e.Stats()
-			// With so few pages, or so few slots, the first round pushes out its own snapshots.
-			mayMiss := slices.Contains(recurrent, family) && (name == "preempted" || name == "chunked")
-			if s.CachedTokens == 0 && !mayMiss || name == "preempted" && s.Preemptions == 0 || s.CacheUsage != 0 ||
+			if s.CachedTokens == 0 || name == "preempted" && s.Preemptions == 0 || s.CacheUsage != 0 ||
 				c.Drafter != nil && (s.AcceptedTokens == 0 || s.AcceptedTokens == s.DraftedTokens) {
 				t.Errorf("afterwards: %+v", s)
 			}

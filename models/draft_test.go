@@ -134,13 +134,11 @@ func TestDrafters(t *testing.T) {
 func TestDraftLayersRoundALargeHead(t *testing.T) {
 	for shape, want := range map[string]bool{"../scripts/shapes/qwen3.5-35b-a3b": true, draftTarget: false} {
 		m := must(must(Open(shape, Precision{})).WithDrafter(""))
-		if got := m.drafter.head.packing.Format == ops.QuantFP8; got != want || m.head.packing.Format != ops.Unquantized {
+		if got := m.drafter.head.packing.Format == ops.QuantInt8; got != want || m.head.packing.Format != ops.Unquantized {
 			t.Errorf("%s: the drafter's head is %v, and the model's %v", shape, m.drafter.head.packing.Format, m.head.packing.Format)
 		}
 	}
 
-	// FP8 has 4 bits fewer than BF16, and one rounding of the head stands against all those of the oracle.
-	const roundedBound = 4 * bound
 	rounding := mistakeIn(func(d *arch.MTP) { d.RoundsHead = true })
 	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) {
 		for _, name := range []string{"qwen3_5_moe", "deepseek_v4-fp4"} {
@@ -148,7 +146,7 @@ func TestDraftLayersRoundALargeHead(t *testing.T) {
 				f := loadDrafter(t, name, rounding, backends...)
 				ratio := f.draftErrorRatio()
 				t.Logf("%s: the error is %.2f times that of the oracle in BF16", name, ratio)
-				if !(ratio <= roundedBound) || f.shard.model.drafter.head.packing.Format != ops.QuantFP8 {
+				if !(ratio <= bound) || f.shard.model.drafter.head.packing.Format != ops.QuantInt8 {
 					t.Fail()
 				}
 			}

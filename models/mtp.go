@@ -1,9 +1,7 @@
 package models
 
 import (
-	"cmp"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -66,14 +64,14 @@ func (m *Model) headIsDear() bool {
 	size := m.Bytes()
 	read := size.Shared + size.Head + size.Expert*int64(m.TopK*m.SparseLayers)
 	plain := m.head.packing.Format == ops.Unquantized && !m.formats.inBlocks()
-	return plain && size.Head >= leastBytes && float64(size.Head) >= leastShare*float64(read) && os.Getenv("X_DRAFTS_HEAD") != "none"
+	return plain && size.Head >= leastBytes && float64(size.Head) >= leastShare*float64(read)
 }
 
-// roundHead gives the drafter its own head, which is the model's in half the bytes.
+// roundHead gives the drafter its own head, which is the model's in 8-bit integers. With SmolLM2-135M's head that changes 1% of the
+// tokens, where FP8 changes 12% and 4 bits 16%.
 func (d *drafter) roundHead() {
 	head := *d.head
-	packing, _ := weights.Conversion(cmp.Or(os.Getenv("X_DRAFTS_HEAD"), "fp8"))
-	packing.WeightOnly = packing.Format == ops.QuantFP8
+	packing, _ := weights.Conversion("int8")
 	head.packing, head.rounded = head.fit(packing), true
 	d.head, d.needs.weights = &head, append(d.needs.weights, &head)
 }

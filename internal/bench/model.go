@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"time"
 
@@ -201,12 +200,6 @@ func (b *modelBench) decode(ctx context.Context, sequences int) (ModelResult, er
 		end := first + 1 + b.OutputLen
 		if first >= 0 && end <= len(steps) && full(steps[end-1]) {
 			result := ModelResult{Phase: "decode", Sequences: sequences, PromptLen: b.PromptLen}
-			if os.Getenv("X_DRAFTS_LOG") != "" {
-				for i := first + 1; i < min(end, first+140); i++ {
-					fmt.Printf("%d:%d ", steps[i].DraftedTokens/sequences, steps[i].ended.Sub(steps[i-1].ended).Microseconds())
-				}
-				fmt.Println()
-			}
 			if b.longestDraft > 0 {
 				result.Drafts = meanDrafts(steps[first+1:end], b.forced)
 			}

@@ -35,6 +35,8 @@ func (c *stepCosts) measure(decodes, extra int, seconds float64) {
 	}
 	// A hiccup of the machine must not count for much, so no step counts for more than twice its estimate.
 	switch {
+	case extra > 0 && c.knows(decodes) && seconds < 0.75*c.plain: // so the plain step had one
+		c.plain = 0
 	case extra > 0 && c.knows(decodes):
 		s := &row[bucket(extra)]
 		s.time += min(seconds/c.plain, 2*c.estimate(decodes, extra)) - 1

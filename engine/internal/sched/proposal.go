@@ -1,7 +1,6 @@
 package sched
 
 import (
-	"os"
 	"slices"
 
 	"github.com/shunt/shunt/engine/internal/plan"
@@ -80,7 +79,7 @@ func (s *Scheduler) chooseLength(st *Step) (length int) {
 	switch {
 	case decodes == 0 || most <= 0:
 		return 0
-	case s.config.FixedLength || os.Getenv("X_DRAFTS_FIXED") != "":
+	case s.config.FixedLength:
 		return most
 	case !sp.costs.knows(decodes) || sp.steps%retimeEvery < 2: // the first of the two still verifies
 		return 0

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/shunt/shunt/engine/internal/plan"
 	"github.com/shunt/shunt/engine/internal/protocol"
@@ -195,5 +196,21 @@ func TestLongerDraftsAreTriedWhereShortOnesAreCheap(t *testing.T) {
 	}
 	if length := float64(s.totals.DraftedTokens) / float64(s.totals.Drafts); length < 3.5 {
 		t.Errorf("the drafts had %.2f tokens, where 4 are best", length)
+	}
+}
+
+func TestSlowFirstStepsDoNotMakeDraftsLookCheap(t *testing.T) {
+	drafts := func(delay time.Duration) int64 {
+		s := drafting(120, 0)
+		for s.price, s.draftPrice = 1.3, 0.1; !s.Idle(); s.turn() { // every length loses
+			if s.totals.OutputTokens < 3 {
+				s.clock = s.clock.Add(delay)
+			}
+		}
+		return s.totals.Drafts
+	}
+	const inFlight = 3 // the drafts that are under way before the first is timed
+	if got, usual := drafts(20*time.Second), drafts(0); got > usual+inFlight {
+		t.Errorf("%d drafts were verified, and %d without the delay", got, usual)
 	}
 }

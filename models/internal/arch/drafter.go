@@ -22,7 +22,7 @@ type MTP struct {
 	HiddenProjection string
 	// FeedsRawState says that a further draft takes this layer's residual stream, and not what FinalNorm makes of it.
 	FeedsRawState bool
-	// RoundsHead gives it a copy of the model's head in FP8.
+	// RoundsHead gives it a copy of the model's head in 8-bit integers.
 	RoundsHead bool
 
 	Layers []NamedLayer
