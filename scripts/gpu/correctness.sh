@@ -5,7 +5,7 @@ part_quick() { scripts/quick_gate.sh "$bin"; }
 
 part_tests() {
 	run_tests cuda 'Operations|Deterministic|Multiprocessor|WhichChunks|Fill'
-	run_tests models 'Test(Families|Teams|Host|Drafters)$/cuda'
+	run_tests models 'Test(Families|Teams|Host|Drafters|DraftLayersRoundALargeHead)$/cuda'
 	run_tests engine 'Test(SameBits|Drafts|Decoding|Endings|Meters|Teams|FP8Experts|Rebalancing|HostAgrees|StalledHost|TiersChange|SnapshotsServe|Transfers)/cuda'
 	run_tests ep 'Test(Conformance$|RandomGroups|BackToBack|BadID|AbsentRank|TransportError|RouterRow|WaitedTime|Team)/cuda'
 	run_tests ep 'TestLayers//cuda'

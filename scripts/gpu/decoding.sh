@@ -14,7 +14,10 @@ with_drafts() {
 	for rate in $1; do bench "${flags[@]}" --speculate mtp --force-acceptance "$rate"; done
 }
 
-part_drafts() { with_drafts "0.9 0.8 0" --decode 1,32 --max-num-seqs 32 --max-model-len 2048 --max-num-batched-tokens 2048; }
+part_drafts() { with_drafts "0.9 0.8" --decode 1,32 --max-num-seqs 32 --max-model-len 2048 --max-num-batched-tokens 2048; }
+
+# The first case includes the few steps in which the engine learns that drafts are wrong, so it runs again.
+part_drafts_wrong() { with_drafts 0 --decode 1,1,2,8,32,128 --prompt-len 16 --max-num-seqs 128 --max-model-len 1024 --max-num-batched-tokens 2048; }
 
 part_drafts_long() { with_drafts "0.9 0.8" --decode 1 --max-num-seqs 1 --prompt-len 32768 --max-model-len 34816; }
 
