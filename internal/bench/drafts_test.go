@@ -1,6 +1,10 @@
 package bench
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/shunt/shunt/engine"
+)
 
 func TestForcedAcceptanceIsLabelled(t *testing.T) {
 	for _, rate := range []float64{0, 1} {
@@ -15,5 +19,17 @@ func TestForcedAcceptanceIsLabelled(t *testing.T) {
 		if d := r.Results[0].Drafts; d.Drafted == 0 || d.Accepted != rate*d.Drafted {
 			t.Errorf("at a rate of %g: %+v", rate, d)
 		}
+	}
+}
+
+// With drafts a request may end while a further step of it is in flight.
+func TestAStepOfTheRunBeforeIsNotTimed(t *testing.T) {
+	decode, prefill := timedStep{StepInfo: engine.StepInfo{Decodes: 1}}, timedStep{StepInfo: engine.StepInfo{PrefillTokens: 512}}
+	steps := []timedStep{decode, prefill, decode, decode, decode}
+	if got := decodingTogether(steps, 1, 3); len(got) != 3 || &got[0] != &steps[2] {
+		t.Errorf("the timed steps are %v", got)
+	}
+	if got := decodingTogether(steps, 1, 4); got != nil {
+		t.Errorf("four steps in a row are %v", got)
 	}
 }

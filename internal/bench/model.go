@@ -195,15 +195,12 @@ func (b *modelBench) decode(ctx context.Context, sequences int) (ModelResult, er
 		if err != nil {
 			return ModelResult{}, err
 		}
-		full := func(s timedStep) bool { return s.Decodes == sequences && s.PrefillTokens == 0 }
-		first := slices.IndexFunc(steps, full)
-		end := first + 1 + b.OutputLen
-		if first >= 0 && end <= len(steps) && full(steps[end-1]) {
+		if together := decodingTogether(steps, sequences, 1+b.OutputLen); together != nil {
 			result := ModelResult{Phase: "decode", Sequences: sequences, PromptLen: b.PromptLen}
 			if b.longestDraft > 0 {
-				result.Drafts = meanDrafts(steps[first+1:end], b.forced)
+				result.Drafts = meanDrafts(together[1:], b.forced)
 			}
-			return b.result(result, steps[first].ended, steps[first+1:end], 0), nil
+			return b.result(result, together[0].ended, together[1:], 0), nil
 		}
 		maxTokens = b.OutputLen + 4 + max(len(steps)-maxTokens, 0) + attempt
 	}

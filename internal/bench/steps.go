@@ -34,6 +34,20 @@ func (l *stepLog) take() (steps []timedStep) {
 	return steps
 }
 
+// decodingTogether returns the first n steps in a row in which so many sequences decode and none prefills, or nil. A run's log may
+// begin with a step that was still in flight when the run before it ended.
+func decodingTogether(steps []timedStep, sequences, n int) []timedStep {
+	first := 0
+	for i, s := range steps {
+		if s.Decodes != sequences || s.PrefillTokens > 0 {
+			first = i + 1
+		} else if i+1-first == n {
+			return steps[first : i+1]
+		}
+	}
+	return nil
+}
+
 // Routing shows whether a batch really spread over the experts. One that does not looks much faster than it is.
 type Routing struct {
 	Touched  float64 `json:"experts_touched"`    // in one layer and round
