@@ -61,6 +61,10 @@ func (t target) tileW4A16(g gemm) w4a16Tiling {
 		least := choices[slices.IndexFunc(choices, func(s w4a16Tiling) bool { return s.tileRows >= g.tileRows })].tileRows
 		choices = slices.DeleteFunc(slices.Clone(choices), func(s w4a16Tiling) bool { return s.tileRows != least })
 	}
+	// Where rows of weights begin within a line of the L2 cache, as gpt-oss's do, an H100 reads the widest tiles a tenth more slowly.
+	if g.grouped && g.tileRows <= 32 && g.k()%w4a16StepK != 0 {
+		choices = slices.DeleteFunc(choices, func(s w4a16Tiling) bool { return s.groups > 2 })
+	}
 	cost := func(s w4a16Tiling) int {
 		rowTiles := g.typicalTiles
 		if !g.grouped {
