@@ -7,14 +7,34 @@ type Arena struct {
 	Size    int64 // the bytes asked for so far
 	Shared  int64 // and those of NewShared, which are the host's
 	Err     error
+
+	padded int    // Size, with each tensor rounded up to packedAlignment
+	block  Tensor // what is left of Pack's
+}
+
+// packedAlignment is that of a GPU's own small allocations.
+const packedAlignment = 512
+
+// Pack has New cut tensors from one allocation, which has room for those that allocate asks a dry Arena for. A GPU's driver rounds
+// each large allocation up to 2 MiB, which over a model's tensors wastes hundreds. Such tensors cannot be shared with another process.
+func (a *Arena) Pack(allocate func(dry *Arena)) {
+	var dry Arena
+	if allocate(&dry); a.Backend != nil && a.Err == nil {
+		a.block, a.Err = a.Backend.Alloc(U8, dry.padded)
+	}
 }
 
 // New returns a zeroed tensor. Without a back end, or after an error, it has a shape but no memory.
 func (a *Arena) New(dtype DType, shape ...int) Tensor {
 	planned := Tensor{DType: dtype, Shape: shape}
-	a.Size += int64(planned.Size())
+	padded := (max(planned.Size(), 1) + packedAlignment - 1) &^ (packedAlignment - 1)
+	a.Size, a.padded = a.Size+int64(planned.Size()), a.padded+padded
 	if a.Backend == nil || a.Err != nil {
 		return planned
+	}
+	if block := a.block; block.Present() && padded <= block.Len() {
+		a.block = block.Slice(padded, block.Len())
+		return block.View(0, dtype, shape...)
 	}
 	t, err := a.Backend.Alloc(dtype, shape...)
 	if err != nil {

@@ -74,6 +74,9 @@ func Connect(ctx context.Context, b ops.Backend, p *plan.Plan, part *models.Mode
 			return nil, fmt.Errorf("sharing the table of n-grams: %w", err)
 		}
 	}
+	if p.HasCPUExperts() && link.Rank != ep.HostRank { // a card that is too small has no memory to lose
+		arena.Pack(func(dry *ops.Arena) { DryRun(dry, p, part, link) })
+	}
 	r.allocate(arena, part, link)
 	if arena.Err == nil && p.Exchanges() {
 		if err := r.exchange.Check(ctx, b, g); err != nil {
