@@ -78,10 +78,14 @@ func (p *planner) attention(op ops.Attention) {
 		shape["kQKNorm"] = normAllHeads
 	}
 
-	// How a context is split depends on the batch, so deterministic decodes and drafts take the prefill kernels.
+	// How a context is split depends on the batch, so deterministic decodes and drafts take the prefill kernels, or one with their bits.
 	if (b.Verifies() || op.Bidirectional) && !p.deterministic {
 		p.attentionRoPE(b, shape, args, true, true)
 		p.attendInParts(op, shape, args)
+		return
+	}
+	if p.attendsInOrder(op, shape) {
+		p.attentionOrdered(op, shape, args)
 		return
 	}
 	var prefill launch
@@ -144,7 +148,7 @@ func (p *planner) attendInParts(op ops.Attention, shape constants, args attentio
 // Where the card has room, a cluster of rows takes each part of a lone sequence's. Several long ones are faster without.
 func (p *planner) attentionDecode(op ops.Attention, shape constants, args attentionArgs) {
 	const tileHeads, mostParts = decodeTileHeads, 64
-	columns := op.KVHeads() * ceilDiv(op.Heads/op.KVHeads(), tileHeads) * valueSlices(op)
+	columns := headTiles(op) * valueSlices(op)
 	short := tooShortToSplit(op)
 	warps := 8
 	switch {
@@ -206,26 +210,33 @@ func (p *planner) mmaAttention(op ops.Attention, shape constants, parts int) (l 
 	return launch{kernel: k, threads: 2 * s.rows / s.slabs}, tile, s.rows
 }
 
-// attentionWGMMA is attentionMMA for Hopper, which has a kernel of its own for the usual sizes of a head.
-func (p *planner) attentionWGMMA(op ops.Attention, shape constants, args attentionArgs) (l launch, rotatesQueries bool) {
+// wgmmaTiling returns the tiling that is fastest on an H100, if the heads have one of the usual sizes.
+func wgmmaTiling(op ops.Attention) (_ attentionTiling, ok bool) {
 	const shortWindow = 1024
-	var tiling attentionTiling // the fastest on an H100
 	switch dim := op.HeadDim(); {
 	case dim == 64 && op.Window > 0 && op.Window <= shortWindow:
-		tiling = attentionTiling{rows: 128, keys: 128, stages: 4, heldDim: dim}
+		return attentionTiling{rows: 128, keys: 128, stages: 4, heldDim: dim}, true
 	case dim == 64:
-		tiling = attentionTiling{rows: 192, keys: 128, stages: 4}
-	case dim == 128 && op.Keys.DType == ops.U8:
-		return p.attentionWGMMAFP8(op, shape, args), false
+		return attentionTiling{rows: 192, keys: 128, stages: 4}, true
 	case dim == 128:
-		tiling = attentionTiling{rows: 128, keys: 128, stages: 3, heldDim: dim}
+		return attentionTiling{rows: 128, keys: 128, stages: 3, heldDim: dim}, true
 	case dim == 256:
-		tiling = attentionTiling{rows: 128, keys: 80, stages: 2}
-	default:
-		return p.attentionMMA(op, shape, args)
+		return attentionTiling{rows: 128, keys: 80, stages: 2}, true
 	}
-	// Rotating a head in registers saves a pass over the queries. A norm over all heads needs that pass.
-	rotatesQueries = tiling.heldDim == op.HeadDim() && shape["kQKNorm"] != normAllHeads
+	return attentionTiling{}, false
+}
+
+// attentionWGMMA is attentionMMA for Hopper, which has a kernel of its own for the usual sizes of a head.
+func (p *planner) attentionWGMMA(op ops.Attention, shape constants, args attentionArgs) (l launch, rotatesQueries bool) {
+	tiling, ok := wgmmaTiling(op)
+	if !ok {
+		return p.attentionMMA(op, shape, args)
+	} else if op.HeadDim() == 128 && op.Keys.DType == ops.U8 {
+		return p.attentionWGMMAFP8(op, shape, args, tiling.keys), false
+	}
+	// Rotating a head in registers saves a pass over the queries. A norm over all heads needs that pass, and so does one that must add
+	// as attention_ordered's does.
+	rotatesQueries = tiling.heldDim == op.HeadDim() && (shape["kQKNorm"] == noNorm || shape["kQKNorm"] == normEachHead && !p.deterministic)
 	tiling.parts = p.keyParts(op, tiling.rows)
 	k := newKernel("attention_wgmma", shape, tiling.shape(), constants{"kDecodesToo": p.deterministic, "kRotates": rotatesQueries})
 	l = tiling.launch(k, op.HeadDim(), op.HeadDim())
@@ -234,8 +245,8 @@ func (p *planner) attentionWGMMA(op ops.Attention, shape constants, args attenti
 	return l, rotatesQueries
 }
 
-func (p *planner) attentionWGMMAFP8(op ops.Attention, shape constants, args attentionArgs) launch {
-	const rows, keys, stages = 192, 128, 2
+func (p *planner) attentionWGMMAFP8(op ops.Attention, shape constants, args attentionArgs, keys int) launch {
+	const rows, stages = 192, 2
 	k := newKernel("attention_wgmma_fp8", shape, constants{"kTileRows": rows, "kTileKeys": keys, "kStages": stages, "kDecodesToo": p.deterministic})
 	k.shared = (rows+2*stages*keys)*2*op.HeadDim() + panelAlignment
 	return launch{kernel: k, blocks: queryTiles(op, rows), threads: 2*rows + warpgroup, args: []any{args}}

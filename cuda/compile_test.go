@@ -219,6 +219,8 @@ func mixedAttention(names ...string) (list []ops.Op) {
 
 var a100, h100 = newTarget(80, 108, 13000, Options{}), newTarget(90, 132, 13000, Options{})
 
+var deterministicH100 = newTarget(90, 132, 13000, Options{Deterministic: true})
+
 const largeModel = "../scripts/shapes/qwen3-30b-a3b"
 
 func plan(t *testing.T, target target, list []ops.Op) []launch {
@@ -276,7 +278,11 @@ func TestKernelsCompile(t *testing.T) {
 	c, list, covered := newCompiler(findNVRTC(t), ""), everyKernel(t), map[string]bool{}
 	room := map[string]int{a100.sm: leastSharedMemory, h100.sm: 227 << 10}
 	for _, target := range []target{a100, h100} {
-		for i, k := range append(distinctKernels(plan(t, target, list)), swapKernel()) {
+		launches := plan(t, target, list)
+		if target.wgmma {
+			launches = append(launches, plan(t, deterministicH100, step(t, largeModel, 1, 1, false))...)
+		}
+		for i, k := range append(distinctKernels(launches), swapKernel()) {
 			covered[k.name+".cu"] = true
 			t.Run(fmt.Sprintf("%s/%s/%d", target.sm, k.name, i), func(t *testing.T) {
 				t.Parallel()

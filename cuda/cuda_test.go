@@ -44,6 +44,9 @@ func TestQuick(t *testing.T) {
 	for name, options := range map[string]cuda.Options{"tuned": {}, "portable": {Portable: true}} {
 		t.Run(name, func(t *testing.T) { opstest.RunNamed(t, backendtest.GPU(t, options), cuda.QuickCases...) })
 	}
+	t.Run("deterministic", func(t *testing.T) {
+		opstest.RunNamed(t, backendtest.GPU(t, cuda.Options{Deterministic: true}), cuda.QuickDeterministicCases...)
+	})
 }
 
 // Fill goes through a few buffers of 4 MiB, which many readers share.

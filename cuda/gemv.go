@@ -17,12 +17,17 @@ func (t target) slabShare(m ops.Matrix, matrices int) int {
 	return ceilDiv(matrices*ceilDiv(m.Rows(), streamColumns), t.multiprocessors)
 }
 
-// readsGEMV reports whether a block of kernels/gemv.cuh can multiply a matrix with some input rows. It splits K, which the
-// tiled kernels do not.
+// gemvChannels returns the channels of some input rows in shared memory.
+func gemvChannels(m ops.Matrix, inputRows int) int {
+	const padding = 256
+	return inputRows * padding * ceilDiv(m.K(), padding)
+}
+
+// readsGEMV reports whether a block of kernels/gemv.cuh can multiply a matrix with some input rows.
 func (t target) readsGEMV(m ops.Matrix, inputRows int) bool {
-	const mostK, mostChannels, padding = 8192, 20 << 10, 256 // a row passes through registers, and all lie in shared memory
-	fits := m.K() <= mostK && inputRows*padding*ceilDiv(m.K(), padding) <= mostChannels
-	return fits && !t.deterministic && m.Format != ops.QuantBlocks && !m.Order.Present()
+	const mostK, mostChannels = 8192, 20 << 10 // a row passes through registers, and all lie in shared memory
+	fits := m.K() <= mostK && gemvChannels(m, inputRows) <= mostChannels
+	return fits && (!t.deterministic || t.ordersGEMV(m)) && m.Format != ops.QuantBlocks && !m.Order.Present()
 }
 
 // takesGEMV reports whether a Linear goes to gemv, which has one block on each multiprocessor.
@@ -56,9 +61,34 @@ func (g gemm) gemvSteps() int {
 	return ceilDiv(g.k()*g.weight.Format.Bits(), 8*stepBytes)
 }
 
-// gemvShape returns the constants of kernels/gemv.cuh, and a block's threads, for so many blocks of so many slabs.
-// The figures were measured on an H200.
-func (t target) gemvShape(g gemm, blocks, slabs int) (shape constants, threads int) {
+// gemvBlock is the shape of a block of kernels/gemv.cuh.
+type gemvBlock struct {
+	slabs, splits, batch, resident int
+	stages, panels                 int // of kernels/gemv_ordered.cuh
+	shared, carveout               int // as in kernel
+}
+
+// gemvShape returns the constants of kernels/gemv.cuh.
+func (t target) gemvShape(g gemm, b gemvBlock) constants {
+	shape := constants{
+		"kSlabs": b.slabs, "kSplits": b.splits, "kBatch": b.batch, "kResident": b.resident, "kFP8In": g.fp8In(), "kPortable": t.portable,
+		"kOrdered": t.deterministic, "kStages": b.stages, "kPanels": b.panels,
+	}
+	maps.Copy(shape, g.shape())
+	maps.Copy(shape, g.quantShape())
+	return shape
+}
+
+func (b gemvBlock) launch(k kernel, blocks, blockRows int, args ...any) launch {
+	k.shared, k.carveout = b.shared, b.carveout
+	return launch{kernel: k, blocks: blocks, blockRows: blockRows, threads: 32 * b.slabs * b.splits, args: args}
+}
+
+// newGEMVBlock returns the shape of so many blocks, with so many slabs and input rows. The figures were measured on an H200.
+func (t target) newGEMVBlock(g gemm, blocks, slabs, inputRows int) gemvBlock {
+	if t.deterministic {
+		return t.orderedGEMVBlock(g, blocks, slabs, inputRows)
+	}
 	residentWarps := 32 // at 64 registers a thread
 	if g.fp8In() {
 		residentWarps = 24 // its mma needs more
@@ -80,10 +110,7 @@ func (t target) gemvShape(g gemm, blocks, slabs int) (shape constants, threads i
 	if steps := ceilDiv(g.gemvSteps(), splits); steps > batch && resident*slabs*splits >= gemvWarps {
 		batch = min(batch, 3) // loading while it multiplies takes more registers
 	}
-	shape = constants{"kSlabs": slabs, "kSplits": splits, "kBatch": batch, "kResident": resident, "kFP8In": g.fp8In(), "kPortable": t.portable}
-	maps.Copy(shape, g.shape())
-	maps.Copy(shape, g.quantShape())
-	return shape, 32 * slabs * splits
+	return gemvBlock{slabs: slabs, splits: splits, batch: batch, resident: resident, carveout: t.carveout}
 }
 
 func floorPow2(n int) int { return 1 << (bits.Len(uint(max(n, 1))) - 1) }
@@ -101,9 +128,8 @@ func (p *planner) gemv(n *ops.Norm, g gemm) {
 	}
 	slabs := p.slabShare(g.weight, 1)
 	blocks := g.columnTiles(slabs * streamColumns)
-	shape, threads := p.gemvShape(g, blocks, slabs)
-	k := p.amongFewRows(newKernel("gemv", shape, constants{"kNorm": n != nil}))
-	p.add(launch{kernel: k, blocks: blocks, threads: threads, args: []any{g.argsWithWeights(), norm}})
+	b := p.newGEMVBlock(g, blocks, slabs, 1)
+	p.add(b.launch(newKernel("gemv", p.gemvShape(g, b), constants{"kNorm": n != nil}), blocks, 0, g.argsWithWeights(), norm))
 }
 
 // expertGEMVs plans a route and its experts, and their combine if it comes next in the rest. It returns what is left.
@@ -127,20 +153,17 @@ func (p *planner) expertGEMVs(route ops.Route, op ops.Experts, rest []ops.Op) []
 	slabs := ceilDiv(p.slabShare(op.GateUp, topK), 2)
 	if up.dequantises() {
 		slabs = ceilPow2(ceilDiv(slabs, 3))
+	} else if p.deterministic {
+		slabs = ceilDiv(p.slabShare(op.GateUp, topK), 3)
 	}
 	blocks := up.columnTiles(slabs * streamColumns)
-	shape, threads := p.gemvShape(up, topK*blocks, slabs)
-	p.add(launch{
-		kernel: p.amongFewRows(newKernel("gemv_up", choice, shape)), blocks: blocks, blockRows: topK, threads: threads,
-		args: []any{up.argsWithWeights(), routeArgs},
-	})
+	b := p.newGEMVBlock(up, topK*blocks, slabs, 1)
+	p.add(b.launch(newKernel("gemv_up", choice, p.gemvShape(up, b)), blocks, topK, up.argsWithWeights(), routeArgs))
 
 	blocks = down.columnTiles(streamColumns)
-	shape, threads = p.gemvShape(down, blocks, topK)
-	p.add(launch{
-		kernel: p.amongFewRows(newKernel("gemv_down", choice, shape, constants{"kCombine": combines})), blocks: blocks, threads: threads,
-		args: []any{down.argsWithWeights(), routeArgs, op.Touched, c.Out, c.Scale},
-	})
+	b = p.newGEMVBlock(down, blocks, topK, topK)
+	k := newKernel("gemv_down", choice, p.gemvShape(down, b), constants{"kCombine": combines})
+	p.add(b.launch(k, blocks, 0, down.argsWithWeights(), routeArgs, op.Touched, c.Out, c.Scale))
 	return rest
 }
 

@@ -28,6 +28,17 @@ func TestOneTokenFusesItsSmallOperations(t *testing.T) {
 	}
 }
 
+func TestOneDeterministicTokenHasKernelsOfItsOwn(t *testing.T) {
+	for shape, want := range map[string]string{
+		"qwen3-30b-a3b":     "gemv attention_ordered gemv gemv gemv_up gemv_down gemv",
+		"qwen3-30b-a3b-fp8": "gemm_fp8 attention_ordered gemm_fp8_cast gemm_fp8", // gemv would round FP8 otherwise
+	} {
+		if got := kernelNames(plan(t, deterministicH100, step(t, "../scripts/shapes/"+shape, 1, 1, false))); !strings.Contains(got, want) {
+			t.Errorf("%s launches %.400s, want %s among that", shape, got, want)
+		}
+	}
+}
+
 func TestLinearThatReadsTheExpertsStaysBehindThem(t *testing.T) {
 	list := step(t, largeModel, 1, 1, false)
 	at := slices.IndexFunc(list, func(op ops.Op) bool { _, ok := op.(ops.Experts); return ok })

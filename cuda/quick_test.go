@@ -101,15 +101,22 @@ var QuickCases = []string{
 	"Rounds/ranks=2",
 }
 
+// QuickDeterministicCases are those that it runs on a deterministic back end.
+var QuickDeterministicCases = []string{
+	"Attention/dim=128_kv=1_group=8_norm=each/decode/max=1",
+	"Chain/moe_hidden=256_width=128_slots=8of8_top=2_sources=1/max=1",
+}
+
 // kernelsOutsideOpstest move rows between ranks, which package ep's conformance suite checks, or have TestQuickSwap.
 var kernelsOutsideOpstest = []string{
 	"swap", "exchange_dispatch_send", "exchange_forward", "exchange_combine_send", "exchange_sort", "exchange_pack", "exchange_layout",
 	"exchange_rounds_fill", "exchange_rounds_agree", "exchange_sort_pack",
 }
 
-// planning is a CPU back end that also plans each program for an H100, tuned and portable, and notes the kernels.
+// planning is a CPU back end that also plans each program for some targets, and notes the kernels.
 type planning struct {
 	ops.Backend
+	targets   []target
 	addresses addresses
 	reached   *sync.Map
 }
@@ -122,7 +129,7 @@ func (b *planning) Alloc(dtype ops.DType, shape ...int) (ops.Tensor, error) {
 }
 
 func (b *planning) Record(list ...ops.Op) (ops.Program, error) {
-	for _, target := range []target{h100, newTarget(90, 132, 13000, Options{Portable: true})} {
+	for _, target := range b.targets {
 		launches, err := (&planner{target: target}).plan(list)
 		if err != nil {
 			return nil, err
@@ -136,15 +143,19 @@ func (b *planning) Record(list ...ops.Op) (ops.Program, error) {
 
 func TestQuickCasesReachEveryKernel(t *testing.T) {
 	var reached sync.Map
-	opstest.RunNamed(t, func(t *testing.T) ops.Backend {
-		b := cpu.New(cpu.Options{Threads: 1})
-		t.Cleanup(func() {
-			if err := b.Close(); err != nil {
-				t.Error(err)
-			}
-		})
-		return &planning{Backend: b, reached: &reached}
-	}, QuickCases...)
+	planFor := func(targets ...target) func(*testing.T) ops.Backend {
+		return func(t *testing.T) ops.Backend {
+			b := cpu.New(cpu.Options{Threads: 1})
+			t.Cleanup(func() {
+				if err := b.Close(); err != nil {
+					t.Error(err)
+				}
+			})
+			return &planning{Backend: b, targets: targets, reached: &reached}
+		}
+	}
+	opstest.RunNamed(t, planFor(h100, newTarget(90, 132, 13000, Options{Portable: true})), QuickCases...)
+	opstest.RunNamed(t, planFor(deterministicH100), QuickDeterministicCases...)
 
 	files, err := fs.Glob(kernelFiles, "kernels/*.cu")
 	if err != nil || len(files) == 0 {

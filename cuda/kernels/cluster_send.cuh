@@ -18,12 +18,13 @@ DEVICE void sendToTwin(float2& to, MBarrier& done, int block, float2 x) {
                : "memory");
 }
 
-// Waits for the first phase of a barrier on which other blocks count their bytes.
-DEVICE void awaitTwins(MBarrier& done) {
+// Waits for a phase of a barrier on which other blocks count their bytes.
+DEVICE void awaitTwins(MBarrier& done, u32 parity = 0) {
   asm volatile(
       "{ .reg .pred done;\n"
-      "AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0;\n"
-      "@!done bra AGAIN; }" ::"r"(sharedAddress(&done))
+      "AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;\n"
+      "@!done bra AGAIN; }" ::"r"(sharedAddress(&done)),
+      "r"(parity)
       : "memory");
 }
 

@@ -17,6 +17,19 @@ class Normaliser {
   const InputNorm& norm;
   Vec8 weights[Input::kVecs] = {};
 
+  // Adds in the order of residual.cu, which has a thread for each vector, however many this block has.
+  static DEVICE float sumSquares(const Vec8 (&x)[Input::kVecs]) {
+    constexpr int kParts = Input::kRowVecs / 32;
+    __shared__ float parts[kParts];
+#pragma unroll
+    for (int j = 0; j < Input::kVecs; j++) {
+      const float part = reduceLanes(x[j].squares(), Sum());
+      if (laneId() == 0 && Input::row(j) == 0) parts[Input::channel(j) / (32 * 8)] = part;
+    }
+    __syncthreads();
+    return reduceLanes(laneId() < kParts ? parts[laneId()] : 0, Sum());
+  }
+
  public:
   DEVICE Normaliser(const InputNorm& norm) : norm(norm) {
 #pragma unroll
@@ -28,14 +41,11 @@ class Normaliser {
   // The whole block calls it.
   DEVICE typename Input::Share apply() const {
     Vec8 x[Input::kVecs] = {};
-    float squares = 0;
 #pragma unroll
     for (int j = 0; j < Input::kVecs; j++) {
       if (Input::inside(j)) x[j] = Vec8::load(norm.stream + Input::channel(j));
     }
-#pragma unroll
-    for (int j = 0; j < Input::kVecs; j++) squares += x[j].squares();
-    const float scale = rsqrtf(reduceBlock(squares, Sum()) / Shape::kK + norm.eps);
+    const float scale = rsqrtf(sumSquares(x) / Shape::kK + norm.eps);
 
     typename Input::Share normed = {};
 #pragma unroll

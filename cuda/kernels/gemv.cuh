@@ -8,14 +8,28 @@
 //   kSlabs, kSplits
 //   kBatch      the steps that a warp has on their way at once
 //   kResident   the blocks that must fit on a multiprocessor
+//   kOrdered    the warps of a slab work as gemv_ordered.cuh describes, and do not split K
 #pragma once
 #include "gemv_formats.cuh"
+#include "gemv_ordered.cuh"
 #include "idle.cuh"
+
+// As std::conditional.
+template <bool kFirst, class First, class Second>
+struct Choose {
+  using Type = First;
+};
+
+template <class First, class Second>
+struct Choose<false, First, Second> {
+  using Type = Second;
+};
 
 template <class Shape>
 struct Gemv {
   using Op = Gemm<Shape>;
-  using Step = decltype(stepOfFormat<Shape>());
+  static constexpr bool kOrdered = Shape::kOrdered;
+  using Step = typename Choose<kOrdered, OrderedStep, decltype(stepOfFormat<Shape>())>::Type;
   static constexpr int kK = Shape::kK, kSlabs = Shape::kSlabs, kSplits = Shape::kSplits;
   static constexpr int kThreads = 32 * kSlabs * kSplits, kSlabOutputs = Op::kGated ? 8 : 16;
   static constexpr int kSteps = ceilDiv(kK, Step::kChannels), kWarpSteps = ceilDiv(kSteps, kSplits);
@@ -57,12 +71,14 @@ struct Gemv {
 
   // The sums of all warps, in shared memory: a slab's eight upper rows, and then its eight lower ones.
   struct Sums {
-    float at[kSlabs][kSplits][16];
+    static constexpr int kTerms = kOrdered ? 1 : kSplits;
+
+    float at[kSlabs][kTerms][16];
 
     DEVICE float of(int slab, int row) const {
       float sum = 0;
 #pragma unroll
-      for (int split = 0; split < kSplits; split++) sum += at[slab][split][row];
+      for (int split = 0; split < kTerms; split++) sum += at[slab][split][row];
       return sum;
     }
 
@@ -73,10 +89,8 @@ struct Gemv {
     }
   };
 
-  static DEVICE int slab() { return u32(warpId()) / kSplits; }
-
   // A warp's share of its slab.
-  class Warp {
+  class SplitWarp {
     const Op& p;
     const int split = u32(warpId()) % kSplits, firstStep = split * kWarpSteps;
     const typename Step::Place place;
@@ -86,8 +100,10 @@ struct Gemv {
     DEVICE bool has(int i) const { return i < kWarpSteps && (kSteps % kSplits == 0 || firstStep + i < kSteps); }
 
    public:
+    static DEVICE int slab() { return u32(warpId()) / kSplits; }
+
     // Starts to load the weights.
-    DEVICE Warp(const Op& p, int expert, int firstColumn)
+    DEVICE SplitWarp(const Op& p, int expert, int firstColumn)
         : p(p), place(p, expert, firstColumn, firstStep * Step::kChannels) {
 #pragma unroll
       for (int i = 0; i < kBatch; i++) {
@@ -111,4 +127,8 @@ struct Gemv {
         sums.at[threadIdx.x / 32 / kSplits][split][8 * half + laneId() / 4] = own.of(half);
     }
   };
+
+  using Warp = typename Choose<kOrdered, OrderedWarp<Shape>, SplitWarp>::Type;
+
+  static DEVICE int slab() { return Warp::slab(); }
 };

@@ -72,6 +72,7 @@ var variantShapes = []struct {
 }{
 	{"", attentionShape{16, 2, 3, noNorm, variant{window: 5, sinks: true}}, []int{2, 64}},
 	{"", attentionShape{64, 1, 4, allHeads, variant{rotaryDim: 32, window: 600}}, []int{8, largest}},
+	{"", attentionShape{64, 1, 2, noNorm, variant{window: 1200, sinks: true}}, []int{4}},
 	{"", attentionShape{64, 2, 2, noNorm, variant{window: 128, sinks: true, fp8: true}}, []int{32, largest}},
 	{"", attentionShape{128, 1, 12, eachHead, variant{rotaryDim: 64, fp8: true}}, []int{1, 32}},
 	{"", attentionShape{128, 1, 3, eachHead, variant{rotaryDim: 64}}, []int{1, 32}},
@@ -83,6 +84,7 @@ var variantShapes = []struct {
 	{"", attentionShape{32, 2, 2, noNorm, variant{window: 40, fp8: true, bidirectional: true}}, []int{2, 128}},
 	{published, attentionShape{512, 1, 3, eachHead, variant{normValues: true, fp8: true}}, []int{2, 16}},
 	{published, attentionShape{512, 2, 8, eachHead, variant{normValues: true, keysAsValues: true}}, []int{3, 20}},
+	{published, attentionShape{128, 4, 8, eachHead, variant{}}, []int{4, 8}},
 	{published, attentionShape{64, 8, 8, noNorm, variant{window: 128, sinks: true}}, []int{8, 32}},
 	{published, attentionShape{256, 2, 8, eachHead, variant{rotaryDim: 64, gated: true}}, []int{4, 16}},
 }
