@@ -118,7 +118,18 @@ func (t target) tileColumns(g gemm) int {
 			best = columns
 		}
 	}
+	if t.takesMiddleTiles(g) && t.cost(g, middleColumns) < t.cost(g, best) {
+		return middleColumns
+	}
 	return best
+}
+
+// middleColumns is a further width of gemm_wgmma's tiles, for a matrix so narrow that a ragged last tile wastes much of the time.
+const middleColumns = 160
+
+func (t target) takesMiddleTiles(g gemm) bool {
+	plain := g.weight.Format == ops.Unquantized && !g.grouped && g.mode != swiGLU
+	return t.wgmma && plain && g.tileRows == mostTileRows && g.weightRows() <= 4*middleColumns
 }
 
 // streamSplit returns the warps that share a block's K, and the steps of 32 channels that each loads at once.

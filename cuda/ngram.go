@@ -12,13 +12,20 @@ type nGramArgs struct {
 
 // nGramEmbed plans the lookups, and then the update of the histories that they read.
 func (p *planner) nGramEmbed(op ops.NGramEmbed) {
-	const threads = 128
+	const threads, lookupThreads = 128, 256
 	args := nGramArgs{stateBatchArgs: newStateBatchArgs(op.Batch), ids: op.Tokens.Addr, last: op.Last.Addr, history: op.History.Addr, boundary: op.Boundary}
 	copy(args.multipliers[:], op.Multipliers)
 	shape := constants{"kHistory": ops.NGramHistory}
+	// A range's blocks must be a good part of those that run at once, or all ranges would run together.
+	heads, dim, ranges := len(op.Sizes), op.Table.Dim(1), 1
+	blocks := ceilDiv(op.Batch.Tokens.Max*dim/8, lookupThreads)
+	if blocks >= p.multiprocessors {
+		ranges = 8
+	}
 	p.add(launch{
-		kernel: newKernel("ngram_embed", shape, constants{"kLongest": len(op.Multipliers), "kHeads": len(op.Sizes), "kDim": op.Table.Dim(1)}),
-		blocks: op.Batch.Tokens.Max, threads: min(rowThreads(op.Out.Dim(1)), 512), args: []any{args, op.Sizes, op.Table, op.Out},
+		kernel: newKernel("ngram_embed", shape, constants{"kLongest": len(op.Multipliers), "kHeads": heads, "kDim": dim, "kRanges": ranges}),
+		blocks: blocks, blockRows: heads * ranges, threads: lookupThreads,
+		args: []any{args, op.Sizes, op.Table, op.Out},
 	})
 	p.add(launch{kernel: newKernel("ngram_history", shape), blocks: ceilDiv(mostSequences(op.Batch), threads), threads: threads, args: []any{args}})
 }

@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/opstest"
 )
 
 // fourBitCases take the wide tilings on a card with few multiprocessors, and give each block several tiles.
@@ -23,14 +22,7 @@ var fourBitCases = []string{
 	"Quantised/mxfp4/Linear/swiglu_bf16_n=144_k=352/max=300",
 }
 
-func TestFourBitsOnOneMultiprocessor(t *testing.T) {
-	openOrSkip(t, Options{})
-	opstest.RunNamed(t, func(t *testing.T) ops.Backend {
-		b := openOrSkip(t, Options{})
-		b.target.multiprocessors = 1
-		return b
-	}, fourBitCases...)
-}
+func TestFourBitsOnOneMultiprocessor(t *testing.T) { runOnSmallCard(t, 1, fourBitCases...) }
 
 func TestEveryW4A16TilingHasRoomForTheLargestScales(t *testing.T) {
 	m := ops.Matrix{
