@@ -165,11 +165,15 @@ func (p *planner) attentionDecode(op ops.Attention, shape constants, args attent
 	}
 	sequences, early := op.Batch.Decodes.Max, p.pdl && !p.followsAttention()
 	cluster, parts := 1, max(1, min(16/warps*p.multiprocessors/columns, mostParts))
-	switch clusters := p.multiprocessors / (columns * p.largestCluster); {
+	clusters, wave := p.multiprocessors/(columns*p.largestCluster), resident*p.multiprocessors/columns
+	switch {
 	case short:
 		parts = 1
 	case early && p.largestCluster > 1 && sequences == 1 && clusters > 0:
 		cluster, parts = p.largestCluster, clusters
+	case parts <= wave && 4*sequences <= wave:
+		// Shares that are rounded up must fit one wave too: a few blocks in a second would take long, on an idle card.
+		parts = min(parts, wave-(sequences-1))
 	}
 	rows := parts + sequences - 1 // each sequence but one may round its share up
 
