@@ -36,7 +36,7 @@ func (p *planner) gatedDeltaDraft(op ops.GatedDeltaRule, rest []ops.Op) int {
 	}
 	add(replayLayers, layers, args)
 	p.add(launch{
-		kernel: newKernel("gated_delta_history", shape, constants{"kLayers": replayLayers}),
+		kernel: newKernel("gated_delta_draft_history", shape, constants{"kLayers": replayLayers}),
 		blocks: layers, blockRows: sequences, threads: 512, args: []any{args},
 	})
 	return layers

@@ -1,6 +1,6 @@
 // The gated delta rule (Gated DeltaNet, ops.GatedDeltaRule) in a step with drafts, from its convolution to its norm.
 // Verifying gives the results and stores no state. The replay takes the accepted tokens into the states, of many
-// layers at once, and gives no results. Neither writes a history, which is left to gated_delta_history.
+// layers at once, and gives no results. Neither writes a history, which is left to gated_delta_draft_history.
 //
 //   in: [tokens, kInWidth] bf16, state: [sequence slots, kValueHeads, kKeyDim, kValueDim] f32
 //   -> out: [tokens, kValueHeads, kValueDim] bf16, or state

@@ -8,7 +8,7 @@
 #include "gated_delta_rows.cuh"
 
 template <class Shape>
-__global__ void gated_delta_history(const __grid_constant__ GatedDeltaLayers<Shape> layers) {
+__global__ void gated_delta_draft_history(const __grid_constant__ GatedDeltaLayers<Shape> layers) {
   using Op = GatedDelta<Shape>;
   constexpr int kPast = Shape::kTaps - 1;
   const Op& d = layers.at[blockIdx.x];
