@@ -17,10 +17,18 @@
 // Each half is the values of one warpgroup of summers. Nothing needs the RoPE panel once the scores are known, so the
 // weights P take its place. The queries come the same way as a tile.
 //
+// The second summers get a tile's weights only once the next tile's scores are known, so that the tensor cores have
+// work during its softmax. The first cannot wait, since their half is the next to be loaded again:
+//
+//   scorers          | QKᵀ of tile 1        | softmax |  QKᵀ of tile 2
+//   first summers    | PV of tile 0 |                 |  PV of tile 1
+//   second summers                          | PV of 0 |
+//
 // Op: as in mla_tile.cuh. kCluster: the blocks that load for each other. kGathered: the rows come by copyAsync and not
 // by TMA, and those past a job's last key are copies of that one.
 #pragma once
 #include "gemm_cluster.cuh"
+#include "hopper_store.cuh"
 #include "mla_job.cuh"
 #include "online_softmax.cuh"
 #include "kv_cache.cuh"
@@ -30,13 +38,6 @@ DEVICE void wgmmaSharedTransposed(float (&c)[64], u64 a, u64 b) {
   asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" NAMES_64 "}, %64, %65, 1, 1, 1, 0, 1;"
                : BIND_64(0)
                : "l"(a), "l"(b));
-}
-
-// The inverse of loadMatrices.
-DEVICE void storeMatrices(u32 address, uint4 m) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(m.x), "r"(m.y),
-               "r"(m.z), "r"(m.w)
-               : "memory");
 }
 
 template <class Op, int kCluster, bool kGathered>
@@ -54,7 +55,8 @@ struct MlaPipeline {
   struct Shared {
     // A RoPE panel is loaded with its tile's second half. It is empty by then, since all halves of the tile that had it
     // before are.
-    MBarrier loaded[kHalves], empty[kHalves], weighed[kTiles], jobReady[kJobs], jobDone[kJobs];
+    MBarrier loaded[kHalves], empty[kHalves], jobReady[kJobs], jobDone[kJobs];
+    MBarrier weighed[kTiles][2];  // for each warpgroup of summers
     Job jobs[kJobs];
     // For each tile and row: what the sums so far are multiplied by, and after a job's last tile the results.
     float keep[kTiles][kTileRows], normalizer[kTiles][kTileRows];
@@ -65,7 +67,7 @@ struct MlaPipeline {
         loaded[threadIdx.x].init(arrivals);
         empty[threadIdx.x].init(4 * kCluster);
       }
-      if (threadIdx.x < kTiles) weighed[threadIdx.x].init(128);
+      if (threadIdx.x < 2 * kTiles) weighed[threadIdx.x / 2][threadIdx.x % 2].init(128);
       if (threadIdx.x < kJobs) {
         jobReady[threadIdx.x].init(1);
         jobDone[threadIdx.x].init(kSchedulerWarp + loaderWarps);
@@ -73,6 +75,8 @@ struct MlaPipeline {
       fenceAsyncProxy();
     }
   };
+
+  static DEVICE u32 addressOf(int panelIndex) { return alignedShared() + panelIndex * kPanelBytes; }
 
   // Where a tile is in the rings.
   struct Place {
@@ -90,11 +94,14 @@ struct MlaPipeline {
       return {{(first.slot + kHalves - 2) % kHalves}, {(tile.slot + kTiles - 1) % kTiles}};
     }
 
-    DEVICE u32 values(int i) const { return alignedShared() + half(i).slot * kHalfPanels * kPanelBytes; }
-    DEVICE u32 rope() const { return alignedShared() + (kHalves * kHalfPanels + tile.slot) * kPanelBytes; }
-    DEVICE u32 panel(int p) const {
-      return p < 2 * kHalfPanels ? values(p / kHalfPanels) + p % kHalfPanels * kPanelBytes : rope();
+    // Returns where one of the tile's panels is among all in shared memory.
+    DEVICE int index(int p) const {
+      return p < 2 * kHalfPanels ? half(p / kHalfPanels).slot * kHalfPanels + p % kHalfPanels
+                                 : kHalves * kHalfPanels + tile.slot;
     }
+    DEVICE u32 panel(int p) const { return addressOf(index(p)); }
+    DEVICE u32 values(int i) const { return panel(i * kHalfPanels); }
+    DEVICE u32 rope() const { return panel(2 * kHalfPanels); }
     DEVICE void awaitLoaded(Shared& shared, int i) const { shared.loaded[half(i).slot].await(half(i).lap); }
     DEVICE void awaitEmpty(Shared& shared, int i) const { shared.empty[half(i).slot].await(half(i).lap ^ 1); }
     // Each warp of a warpgroup calls it.
@@ -105,10 +112,8 @@ struct MlaPipeline {
     }
   };
 
-  // Returns where a panel of the queries stays, if the scorers do not hold it.
-  static DEVICE u32 parkedQueries(int p) {
-    return alignedShared() + (kHalves * kHalfPanels + kTiles + p - kHeldPanels) * kPanelBytes;
-  }
+  // Returns the index at which a panel of the queries stays, if the scorers do not hold it.
+  static DEVICE int parkedQueries(int p) { return kHalves * kHalfPanels + kTiles + p - kHeldPanels; }
 
   // Returns row g + 8h of this warp, among its warpgroup's.
   static DEVICE int ownRow(int h) { return threadIdx.x / 32 % 4 * 16 + laneId() / 4 + 8 * h; }
@@ -193,7 +198,7 @@ struct MlaPipeline {
       for (int step = 0; step < kPanelSteps; step++) {
         const uint4 q = loadMatrices(place.panel(p) + fragmentOffset(step));
         if (p < kHeldPanels) queries[p][step] = q;
-        else storeMatrices(parkedQueries(p) + fragmentOffset(step), q);
+        else storeMatrices(addressOf(parkedQueries(p)) + fragmentOffset(step), q);
       }
     }
     fenceAsyncProxy();
@@ -204,9 +209,17 @@ struct MlaPipeline {
     if constexpr (Op::kSinks) {
       if (job.beginTile == 0) softmax.addSinks(a, job);
     }
+    // The scorers set the pace, so what can be read or computed before the loop is.
+    const int endTile = uniform(job.endTile), firstPosition = uniform(job.firstPosition);
+    const u64 firstPanel = wgmmaDescriptor(uniform(addressOf(0)));
+    const auto descriptor = [&](int index, int step) {  // in the lower word alone, which saves a carry
+      return firstPanel >> 32 << 32 | (u32(firstPanel) + index * (kPanelBytes / 16) + 2 * step);
+    };
 #pragma unroll 1
-    for (int tile = uniform(job.beginTile); tile < uniform(job.endTile); tile++) {
-      shared.weighed[place.tile.slot].arrive();  // the tile before, or the queries, which keeps the phases in step
+    for (int tile = uniform(job.beginTile); tile < endTile; tile++) {
+      // The barriers of the tile before, or of the queries, which keeps the phases in step.
+      auto& weighed = shared.weighed[place.tile.slot];
+      weighed[0].arrive();
       place.advance();
 
       float s[kTileKeys / 2] = {};
@@ -220,17 +233,18 @@ struct MlaPipeline {
         }
 #pragma unroll
         for (int step = 0; step < kPanelSteps; step++) {
-          const u64 keys = wgmmaDescriptor(place.panel(p)) + 2 * step;
+          const u64 keys = descriptor(place.index(p), step);
           if (p < kHeldPanels) wgmmaRegisters(s, queries[p][step], keys, p + step > 0);
-          else wgmmaShared(s, wgmmaDescriptor(parkedQueries(p)) + 2 * step, keys, true);
+          else wgmmaShared(s, descriptor(parkedQueries(p), step), keys, true);
         }
       }
       wgmmaCommit();
       wgmmaWait<0>();
       fenceRegisters(s);
+      weighed[1].arrive();
 
       const int firstKey = tile * kTileKeys;
-      if (firstKey + kTileKeys > job.firstPosition + 1) Softmax::mask(s, job, firstKey);
+      if (firstKey + kTileKeys > firstPosition + 1) Softmax::mask(s, job, firstKey);
       softmax.weigh(s, a.scale, shared.keep[place.tile.slot]);
       syncScorers();  // all have read the keys' RoPE dimensions
 #pragma unroll
@@ -250,7 +264,7 @@ struct MlaPipeline {
         partials.weight(job, ownRow(h)) = {softmax.largest[h] * a.scale, total};
       }
     }
-    shared.weighed[place.tile.slot].arrive();
+    for (MBarrier& weighed : shared.weighed[place.tile.slot]) weighed.arrive();
     place.advance();
   }
 
@@ -268,7 +282,7 @@ struct MlaPipeline {
 #pragma unroll 1
     for (int tiles = uniform(job.endTile - job.beginTile); tiles > 0; tiles--) {
       place.advance();  // first past the queries
-      shared.weighed[place.tile.slot].await(place.tile.lap);
+      shared.weighed[place.tile.slot][half].await(place.tile.lap);
       scaleRows(out, shared.keep[place.tile.slot]);
       const u64 weights = wgmmaDescriptor(place.rope());
       const u64 values = wgmmaDescriptor(place.values(half), kPanelBytes);
