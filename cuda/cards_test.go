@@ -42,7 +42,11 @@ func TestLaunchesFitTheSmallestCard(t *testing.T) {
 		shared int
 	}{{newTarget(86, 28, 13000, Options{}), leastSharedMemory}, {h100, 226 << 10}} {
 		for _, l := range plan(t, card.target, list) {
-			if l.shared > card.shared || l.threads > 1024 || l.blockRows > math.MaxUint16 {
+			room := card.shared
+			if l.name == "gemm_wgmma" || l.name == "gemm_fp8" {
+				room += 1 << 10 // which the others leave for static shared memory, and these have none
+			}
+			if l.shared > room || l.threads > 1024 || l.blockRows > math.MaxUint16 {
 				t.Fatalf("%v has %d bytes of shared memory, %d threads and %d rows of blocks", l.kernel, l.shared, l.threads, l.blockRows)
 			}
 		}

@@ -1,6 +1,9 @@
 package cuda
 
-import "github.com/shunt/shunt/ops"
+import (
+	"github.com/shunt/shunt/cuda/internal/driver"
+	"github.com/shunt/shunt/ops"
+)
 
 // wgmmaBlock is the shape of a block of kernels/gemm_wgmma.cuh.
 type wgmmaBlock struct {
@@ -8,11 +11,12 @@ type wgmmaBlock struct {
 	stages, panels  int // of the ring, and in a stage
 	cluster         int
 	boxRows         int // of the input, which TMA loads at once
+	outBoxes        int // of each warp, through which TMA stores its results
 	shared          int // bytes
 }
 
 func (t target) newWGMMABlock(g gemm) wgmmaBlock {
-	const room, leastStages, mostStages, mostPanels = 226 << 10, 4, 8, 4
+	const room, leastStages, mostStages, mostPanels = 227 << 10, 4, 8, 4
 	const fixed = 16*mostStages + 128 + 16 // bytes of barriers, of the tile scheduler, and of padding
 	b := wgmmaBlock{columns: t.tileColumns(g), groups: ceilDiv(g.tileRows, 64), panels: 1, cluster: 1}
 	if b.boxRows = g.tileRows / b.groups; g.transposed {
@@ -22,19 +26,24 @@ func (t target) newWGMMABlock(g gemm) wgmmaBlock {
 	if g.tileRows == mostTileRows && b.columns >= 128 && !g.grouped && g.mostTiles >= 8 {
 		b.cluster = 2
 	}
+	// The widest of them store through TMA, if it can address their rows.
+	if b.cluster == 2 && b.columns == 256 && g.outMap().rowBytes%16 == 0 {
+		b.outBoxes = 2
+	}
+	outBytes := 4 * b.groups * b.outBoxes * outBoxRows * panelRowBytes
 
 	panelBytes, scaleBytes := (g.tileRows+b.columns)*panelRowBytes, 0
 	if g.fp8In() {
 		scaleBytes = 4 * (g.tileRows + b.columns/min(g.weight.Band, g.outputs(b.columns)))
 	}
 	overrun := max(64*panelRowBytes-panelBytes, 0) // wgmma reads 64 rows even of a shorter last panel
-	fit := (room - fixed - overrun) / (panelBytes + scaleBytes)
+	fit := (room - fixed - overrun - outBytes) / (panelBytes + scaleBytes)
 	// Larger stages cost fewer barriers, but there must be enough of them to keep the memory busy.
 	for 2*b.panels*leastStages <= fit && b.panels < mostPanels && g.inRowBytes() > b.panels*panelRowBytes {
 		b.panels *= 2
 	}
 	b.stages = min(fit/b.panels, mostStages)
-	b.shared = b.stages*b.panels*(panelBytes+scaleBytes) + fixed + overrun
+	b.shared = b.stages*b.panels*(panelBytes+scaleBytes) + fixed + overrun + outBytes
 	return b
 }
 
@@ -47,7 +56,7 @@ func (b wgmmaBlock) shape(g gemm) constants {
 	return constants{
 		"kTileColumns": b.columns, "kStages": b.stages, "kPanels": b.panels, "kCluster": b.cluster,
 		"kSharedBytes": b.shared, "kFP8In": g.fp8In(), "kFP8Out": g.fp8Out, "kBand": band,
-		"kTransposed": g.transposed, "kBoxRows": b.boxRows, "kReadsOnce": g.grouped && g.tileRows < mostTileRows,
+		"kTransposed": g.transposed, "kBoxRows": b.boxRows, "kOutBoxes": b.outBoxes, "kReadsOnce": g.grouped && g.tileRows < mostTileRows,
 	}
 }
 
@@ -71,10 +80,14 @@ func (p *planner) addWGMMA(g gemm, b wgmmaBlock, k kernel) {
 	if !g.gather {
 		inputs = stridedMap{g.args.in, g.inRows, g.inRowBytes(), g.inPitch, b.boxRows}
 	}
+	var out any = weights // nor does one without boxes read this
+	if b.outBoxes > 0 {
+		out = g.outMap()
+	}
 	clusters := min(ceilDiv(g.mostTiles, b.cluster)*g.columnTiles(b.columns), p.multiprocessors/b.cluster)
 	p.add(launch{
 		kernel: k, blocks: clusters * b.cluster, threads: warpgroup * (b.groups + 1),
-		args: []any{g.args, weights, inputs, g.outScales, p.scratch("tile claims", 4)},
+		args: []any{g.args, weights, inputs, out, g.outScales, p.scratch("tile claims", 4)},
 	})
 }
 
@@ -83,6 +96,22 @@ type stridedMap struct {
 	addr                  uint64
 	rows, rowBytes, pitch int
 	boxRows               int
+}
+
+// outMap is a tensorMap through which kernels/gemm_store.cuh writes a matrix. Its boxes are a panel wide.
+type outMap struct {
+	addr           uint64
+	element        driver.Element
+	rows, rowBytes int
+}
+
+const outBoxRows = 16
+
+func (g gemm) outMap() outMap {
+	if g.mode == storeF32 || g.mode == accumulate {
+		return outMap{g.args.out, driver.Floats, g.inRows, 4 * g.weightRows()}
+	}
+	return outMap{g.args.out, driver.HalfWords, g.inRows, 2 * g.outputs(g.weightRows())}
 }
 
 // The tile of kernels/gemm_wgmma_transposed.cu, whose height is any multiple of a step.

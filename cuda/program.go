@@ -131,9 +131,11 @@ func (b *Backend) encode(arg any) ([]byte, error) {
 	case tensorMap:
 		m := arg.matrix
 		rowBytes := m.Dim(-1) * m.DType.Size()
-		return b.card.MapMatrix(m.Addr, m.Len()/m.Dim(-1), rowBytes/2, rowBytes, arg.boxRows, arg.boxBytes/2)
+		return b.card.MapMatrix(m.Addr, driver.HalfWords, m.Len()/m.Dim(-1), rowBytes, rowBytes, arg.boxRows, arg.boxBytes)
 	case stridedMap:
-		return b.card.MapMatrix(arg.addr, arg.rows, arg.rowBytes/2, arg.pitch, arg.boxRows, panelK)
+		return b.card.MapMatrix(arg.addr, driver.HalfWords, arg.rows, arg.rowBytes, arg.pitch, arg.boxRows, panelRowBytes)
+	case outMap:
+		return b.card.MapMatrix(arg.addr, arg.element, arg.rows, arg.rowBytes, arg.rowBytes, outBoxRows, panelRowBytes)
 	}
 	value := reflect.New(reflect.TypeOf(arg))
 	value.Elem().Set(reflect.ValueOf(arg))

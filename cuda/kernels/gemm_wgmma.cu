@@ -26,6 +26,7 @@ struct MultiplyBF16 {
 template <class Shape>
 __global__ void __cluster_dims__(Shape::kCluster, 1, 1) __launch_bounds__(WgmmaBlock<Shape>::kThreads, 1)
     gemm_wgmma(const __grid_constant__ Gemm<Shape> p, const __grid_constant__ TensorMap weights,
-               const __grid_constant__ TensorMap inputs, float* outScales, u32* claims) {
-  WgmmaBlock<Shape>::template run<MultiplyBF16<Shape>>(p, weights, inputs, outScales, claims);
+               const __grid_constant__ TensorMap inputs, const __grid_constant__ TensorMap out, float* outScales,
+               u32* claims) {
+  WgmmaBlock<Shape>::template run<MultiplyBF16<Shape>>(p, weights, inputs, out, outScales, claims);
 }

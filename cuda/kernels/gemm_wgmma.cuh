@@ -19,6 +19,7 @@
 //   kCluster           the blocks of a cluster, 1 or 2
 //   kTransposed        a warpgroup takes half of a tile's columns, and all its rows: see gemm_wgmma_transposed.cu
 //   kBoxRows           the input rows that TMA loads at once
+//   kOutBoxes          each warp's boxes of gemm_store.cuh. Without any, it stores from its registers
 //   kReadsOnce         few tiles share their weights, so the L2 cache should keep other things
 //   kSharedBytes       the dynamic shared memory that the launch has
 //   kFP8In             the operands are FP8, with a scale for each 128 channels of a row, and of kBand rows of weights
@@ -26,6 +27,7 @@
 #pragma once
 #include "fp8.cuh"
 #include "gemm_scheduler.cuh"
+#include "gemm_store.cuh"
 
 // As tmaLoad, for what the L2 cache should drop first.
 DEVICE void tmaLoadOnce(u32 to, const TensorMap& map, int column, int row, MBarrier& done) {
@@ -43,7 +45,7 @@ struct WgmmaBlock {
   using Op = Gemm<Shape>;
   static constexpr int kK = Shape::kK, kN = Shape::kN, kBand = Shape::kBand;
   static constexpr int kTileRows = Shape::kTileRows, kTileColumns = Shape::kTileColumns, kCluster = Shape::kCluster;
-  static constexpr int kStages = Shape::kStages, kPanels = Shape::kPanels;
+  static constexpr int kStages = Shape::kStages, kPanels = Shape::kPanels, kOutBoxes = Shape::kOutBoxes;
   static constexpr bool kFP8In = Shape::kFP8In, kFP8Out = Shape::kFP8Out, kGather = Shape::kGather;
   static constexpr bool kGated = Op::kGated, kTransposed = Shape::kTransposed;
 
@@ -56,6 +58,7 @@ struct WgmmaBlock {
   // The neighbouring columns of a tile that share a scale.
   static constexpr int kScaleColumns = kBand < kTileOutputs ? kBand : kTileOutputs;
   static constexpr int kColumnScales = kTileColumns / kScaleColumns;
+  static constexpr int kWarpOutBytes = kOutBoxes * kOutBoxBytes, kOutBytes = kMultiplyingWarps * kWarpOutBytes;
 
   static_assert(!kFP8Out || (kGated && kTileOutputs == 128), "a tile's row is one block of a scale");
 
@@ -74,14 +77,16 @@ struct WgmmaBlock {
     Scales scales[kFP8In ? kStages : 1][kFP8In ? kPanels : 1];
   };
 
-  static_assert(sizeof(Shared) <= Shape::kSharedBytes);
+  static_assert(kOutBytes + sizeof(Shared) <= Shape::kSharedBytes);
   static_assert(sizeof(Shared::panels) - sizeof(Panel) + 64 * kPanelRowBytes <= Shape::kSharedBytes,
                 "wgmma reads 64 rows even of a shorter panel");
 
-  static DEVICE Shared& shared() {
-    extern __shared__ __align__(1024) char ringMemory[];
-    return *reinterpret_cast<Shared*>(ringMemory);
+  // The warps' boxes come first in shared memory, and then all else.
+  static DEVICE char* outBoxes() {
+    extern __shared__ __align__(1024) char blockMemory[];
+    return blockMemory;
   }
+  static DEVICE Shared& shared() { return *reinterpret_cast<Shared*>(outBoxes() + kOutBytes); }
 
   // Visits the stages of a tile as they become empty.
   template <class Fill>
@@ -228,6 +233,18 @@ struct WgmmaBlock {
     if (kGather) fenceAsyncProxy();
   }
 
+  // As acquire for the stage after this one, but gives up at once if that is not full yet.
+  static DEVICE bool tryAcquireNext(Ring<kStages> ring) {
+    ring.advance();
+    u32 full;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(full)
+                 : "r"(sharedAddress(&shared().full[ring.slot])), "r"(ring.lap)
+                 : "memory");
+    if (kGather) fenceAsyncProxy();
+    return full;
+  }
+
   // Tells those who fill a stage that this warp has read it.
   static DEVICE void release(int slot) {
     __syncwarp();
@@ -300,7 +317,7 @@ struct WgmmaBlock {
 
   // Multiply::tile takes a tile's stages from the ring, and gives a warp's sums.
   template <class Multiply>
-  static DEVICE void multiplyTiles(const Op& p, float* outScales, int warp) {
+  static DEVICE void multiplyTiles(const Op& p, const TensorMap& out, float* outScales, int warp) {
     Ring<kStages> ring;
     float c[kTileColumns / 2];
     shared().scheduler.followEach(p, [&](Tile tile, int firstColumn) {
@@ -314,17 +331,24 @@ struct WgmmaBlock {
       const OutRows<Shape> rows(p, tile, 16 * warp);
       Multiply::tile(c, ring, warp);
       if (16 * warp >= tile.rows) return;
+      if constexpr (kOutBoxes > 0) {
+        if (16 * warp + 16 <= tile.rows) {  // TMA would write dead rows too
+          const u32 boxes = sharedAddress(outBoxes()) + warp * kWarpOutBytes;
+          return storeSumsAsync<kOutBoxes>(p, out, boxes, rows, tile.first + 16 * warp, firstColumn, c);
+        }
+      }
       if constexpr (kFP8Out)
         storeCast(p, rows, outScales + u64(tile.first + 16 * warp) * ceilDiv(kN, 128), firstColumn, c);
       else storeSums(p, rows, firstColumn, c);
     });
+    if (kOutBoxes > 0) awaitStores();
     if (kCluster > 1) syncCluster();  // the other block may still arrive at this one's barriers
   }
 
   // With kTransposed, Multiply::tiles stands in for multiplyTiles.
   template <class Multiply>
-  static DEVICE void run(const Op& p, const TensorMap& weights, const TensorMap& inputs, float* outScales,
-                         u32* claims) {
+  static DEVICE void run(const Op& p, const TensorMap& weights, const TensorMap& inputs, const TensorMap& out,
+                         float* outScales, u32* claims) {
     // Two warpgroups of wide tiles need more registers than an even share.
     constexpr bool kReallocate = kGroups == 2 && kTileColumns > 128;
     constexpr int kLoadingRegisters = kGather ? 56 : 40, kMultiplyingRegisters = (3 * 168 - kLoadingRegisters) / 2;
@@ -337,6 +361,7 @@ struct WgmmaBlock {
     shared().scheduler.init();
     if (threadIdx.x == 32) prefetch(weights);
     if (threadIdx.x == 64 && !kGather) prefetch(inputs);
+    if (threadIdx.x == 96 && kOutBoxes > 0) prefetch(out);
     if (kCluster > 1) syncCluster();
     else __syncthreads();
 
@@ -345,7 +370,7 @@ struct WgmmaBlock {
       if (kReallocate) growRegisters<kMultiplyingRegisters>();
       pdlWait();
       if constexpr (kTransposed) Multiply::tiles(p, warp);
-      else multiplyTiles<Multiply>(p, outScales, warp);
+      else multiplyTiles<Multiply>(p, out, outScales, warp);
     } else {
       if (kReallocate) shrinkRegisters<kLoadingRegisters>();
       if (role > 0 || !Op::kEarlyTiles) pdlWait();

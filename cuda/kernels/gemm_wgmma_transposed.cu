@@ -111,6 +111,7 @@ struct MultiplyTransposed {
 template <class Shape>
 __global__ void __launch_bounds__(WgmmaBlock<Shape>::kThreads, 1)
     gemm_wgmma_transposed(const __grid_constant__ Gemm<Shape> p, const __grid_constant__ TensorMap weights,
-                          const __grid_constant__ TensorMap inputs, float* outScales, u32* claims) {
-  WgmmaBlock<Shape>::template run<MultiplyTransposed<Shape>>(p, weights, inputs, outScales, claims);
+                          const __grid_constant__ TensorMap inputs, const __grid_constant__ TensorMap out,
+                          float* outScales, u32* claims) {
+  WgmmaBlock<Shape>::template run<MultiplyTransposed<Shape>>(p, weights, inputs, out, outScales, claims);
 }

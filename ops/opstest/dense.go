@@ -46,6 +46,7 @@ const manyRows = 2200
 
 var wideLinearShapes = []linearShape{
 	{ops.Store, ops.BF16, 3528, 72, true, 0.75, extras{}},
+	{ops.Store, ops.F32, 1672, 24, false, 1, extras{}},
 	{ops.Accumulate, ops.F32, 1672, 328, false, 0.22, extras{gate: true}},
 	{ops.Store, ops.BF16, 312, 136, true, 0.75, extras{}}, // on a small GPU
 	{ops.SwiGLU, ops.BF16, 3472, 72, true, 1.5, extras{}},

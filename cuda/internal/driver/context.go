@@ -102,16 +102,28 @@ func (c *Context) Pin(p Pinned) (addr uint64, err error) {
 // Unpin undoes Pin.
 func (c *Context) Unpin(p Pinned) error { return c.call(cu.MemHostUnregister, uintptr(p.Addr())) }
 
-// MapMatrix returns the tensor map with which TMA moves boxes of a matrix of 2-byte elements to shared memory.
+// Element is what TMA counts a matrix's columns in, and what it adds.
+type Element struct {
+	dataType uintptr // a CUtensorMapDataType
+	size     int
+}
+
+// The elements of a tensor map.
+var (
+	HalfWords = Element{1, 2}
+	Floats    = Element{7, 4}
+)
+
+// MapMatrix returns the tensor map with which TMA moves boxes of a matrix to and from shared memory.
 // Its rows are pitch bytes apart. A box is 64 or 128 bytes wide, and is swizzled by as many.
-func (c *Context) MapMatrix(addr uint64, rows, columns, pitch, boxRows, boxColumns int) ([]byte, error) {
-	const size, alignment, uint16s, promote256 = 128, 128, 1, 3
-	swizzle := map[int]uintptr{32: 2, 64: 3}[boxColumns]
+func (c *Context) MapMatrix(addr uint64, e Element, rows, rowBytes, pitch, boxRows, boxBytes int) ([]byte, error) {
+	const size, alignment, promote256 = 128, 128, 3
+	swizzle := map[int]uintptr{64: 2, 128: 3}[boxBytes]
 	room := new([size + alignment]byte)
-	dims, stride := [2]uint64{uint64(columns), uint64(rows)}, uint64(pitch)
-	box, steps := [2]uint32{uint32(boxColumns), uint32(boxRows)}, [2]uint32{1, 1}
+	dims, stride := [2]uint64{uint64(rowBytes / e.size), uint64(rows)}, uint64(pitch)
+	box, steps := [2]uint32{uint32(boxBytes / e.size), uint32(boxRows)}, [2]uint32{1, 1}
 	m := room[-uintptr(unsafe.Pointer(room))%alignment:][:size]
-	return m, c.call(cu.TensorMapEncodeTiled, uintptr(unsafe.Pointer(&m[0])), uint16s, 2, uintptr(addr),
+	return m, c.call(cu.TensorMapEncodeTiled, uintptr(unsafe.Pointer(&m[0])), e.dataType, 2, uintptr(addr),
 		uintptr(unsafe.Pointer(&dims)), uintptr(unsafe.Pointer(&stride)), uintptr(unsafe.Pointer(&box)), uintptr(unsafe.Pointer(&steps)),
 		0, swizzle, promote256, 0)
 }
