@@ -288,8 +288,7 @@ struct QuantGemmW4A16 {
       for (int turn = 0; turn < kTurns; turn++) {
         const Packed packed = next;
         const bool last = turn == kTurns - 1;
-        if (last) release(rings().weightsEmpty[weights.slot]);
-        else next = load(turn + 1);
+        if (!last) next = load(turn + 1);
 #pragma unroll
         for (int chunk = 0; chunk < 2; chunk++) {
           uint4 operands[2];
@@ -302,6 +301,9 @@ struct QuantGemmW4A16 {
           if (kScalesSums && (changesScale(turn, chunk + 1) || (last && chunk == 1))) addScaled(c, part, scales);
         }
       }
+      // TMA's next write could overtake a load that is still on its way, so the weights go back only once they are used.
+      fenceRegisters(c);
+      release(rings().weightsEmpty[weights.slot]);
       release(rings().inputsEmpty[inputs.slot]);
       inputs.advance();
     }
