@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"runtime"
 	"time"
 
@@ -30,7 +31,7 @@ func (n *Network) connectGPUs(ctx context.Context, members []ep.Member, nics []*
 		}
 		links, windows = append(links, ep.Link{Wire: all[rank].wire}), append(windows, all[rank].wire.Window)
 	}
-	n.running.Go(func() { poll(ctx, all) })
+	n.running.Go(func() { n.poll(ctx, all) })
 	return links, windows, nil
 }
 
@@ -53,14 +54,26 @@ func (n *Network) newGPUNIC(ctx context.Context, m ep.Member, rank int, pace *ni
 }
 
 // poll hands each slab that a kernel has announced to its rank's NIC. It takes a core while there is traffic.
-func poll(ctx context.Context, all []*gpuNIC) {
+func (n *Network) poll(ctx context.Context, all []*gpuNIC) {
 	const busyFor, nap = 100 * time.Millisecond, 100 * time.Microsecond
+	held := make([][]wire.Announcement, len(all))
 	for lastSeen := time.Now(); ctx.Err() == nil; runtime.Gosched() {
+		fewest := math.MaxInt
 		for rank, from := range all {
-			for _, slab := range from.wire.Announced() {
-				lastSeen = time.Now()
+			if news := from.wire.Announced(); len(news) > 0 {
+				held[rank], lastSeen = append(held[rank], news...), time.Now()
+			}
+			fewest = min(fewest, len(held[rank]))
+		}
+		for rank, from := range all {
+			ready := len(held[rank])
+			if n.Lockstep {
+				ready = fewest
+			}
+			for _, slab := range held[rank][:ready] {
 				from.post(lastSeen, from.transferOf(slab, rank, all[slab.Peer].wire))
 			}
+			held[rank] = held[rank][ready:]
 		}
 		if time.Since(lastSeen) > busyFor {
 			time.Sleep(nap)

@@ -21,6 +21,10 @@ import (
 
 // Network is the wire between the ranks of a group.
 type Network struct {
+	// Lockstep holds a GPU rank's n-th message back until all ranks have an n-th, so its domains must be of one size. Without
+	// it, ranks that share a card fall out of step, and each computes while another waits, which hides any wire. Set it before Connect.
+	Lockstep bool
+
 	rate    float64
 	owners  []io.Closer   // of the memory that the NICs touch
 	streams []ops.Backend // those of them whose copies may still be writing to another's
@@ -70,6 +74,8 @@ func (n *Network) check(members []ep.Member) error {
 		return fmt.Errorf("the wire's rate is %g bytes a second, and must be finite and at least 1", n.rate)
 	case len(configs[0].Domains) < 2:
 		return errors.New("a paced wire runs between domains, and the group has one")
+	case n.Lockstep && slices.Min(configs[0].Domains) != slices.Max(configs[0].Domains):
+		return fmt.Errorf("a wire in lockstep needs domains of one size, and they have %v ranks", configs[0].Domains)
 	}
 	device := members[0].Backend.Info().Device
 	if rank := slices.IndexFunc(members, func(m ep.Member) bool { return m.Backend.Info().Device != device }); rank >= 0 {

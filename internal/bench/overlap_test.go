@@ -63,6 +63,7 @@ func middle(values []float64) float64 { return slices.Sorted(slices.Values(value
 func (c overlapCase) timeStep(b *testing.B, bytesPerSecond float64, mode engine.Overlap) (seconds, bytes float64) {
 	var times []float64
 	last, wire := time.Now(), paced.New(bytesPerSecond)
+	wire.Lockstep = true
 	config := engine.Config{
 		Model: "../../scripts/shapes/deepseek-v3-8-layers-fp8", Overrides: c.overrides, RandomWeights: true,
 		Transport: wire.Connect, DomainSize: 1, Overlap: mode, OverlapDecodeTokens: c.tokens, OverlapPrefillTokens: c.tokens,

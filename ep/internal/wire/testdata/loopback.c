@@ -1,5 +1,6 @@
 // A plugin for NCCL 2.30.7 that stands in for an RDMA NIC, so that GIN's proxy mode runs between the processes of one
 // host. A put is copied to the host, written to a Unix socket, and copied to the device by a thread of the peer's.
+// On a shared card a wait for a copy can take a time slice, so puts are held back until a signal follows them.
 //
 // While the path in $LOOPBACK_FAIL exists, puts are dropped and their completions fail. While $LOOPBACK_LOSE is set,
 // every second put of 512 bytes or more, from the first on, is dropped without a word, as by one failed queue pair
@@ -20,7 +21,7 @@
 
 enum { kSuccess, kCudaError, kSystemError, kInternalError, kRemoteError = 6 };
 enum { kHostMemory = 1, kDeviceMemory = 2, kProxyDevice = 2, kSignalIncrement = 1 };
-enum { kMostRanks = 16, kMostRegions = 256, kChunk = 1 << 20 };
+enum { kMostRanks = 16, kMostRegions = 256, kMostHeld = 256, kChunk = 1 << 20, kRoom = 2 * kChunk };
 
 #define REQUIRE(condition, status)                                                      \
   if (!(condition)) {                                                                   \
@@ -48,10 +49,18 @@ struct message {
   uint64_t signals, signalRegion, signalOffset, addend;
 };
 
-// A stream of its own lets a copy pass the kernel that waits for it.
+// A stream of its own lets a copy pass the kernel that waits for it. The used part of its memory may still be in
+// flight.
 struct copier {
   void* stream;
   char* pinned;
+  size_t used;
+};
+
+struct held {
+  struct message message;
+  int peer;
+  char* data;
 };
 
 struct group {
@@ -60,6 +69,8 @@ struct group {
   struct region regions[kMostRegions];
   uint64_t registered;
   struct copier sending, receiving;
+  struct held held[kMostHeld];
+  int holding;
   pthread_t receiver;
   volatile bool broken;
 };
@@ -67,18 +78,30 @@ struct group {
 static int openCopier(struct copier* c) {
   const unsigned nonBlocking = 1;
   CUDA(cuStreamCreate, &c->stream, nonBlocking);
-  CUDA(cuMemHostAlloc, &c->pinned, (size_t)kChunk, 0u);
+  CUDA(cuMemHostAlloc, &c->pinned, (size_t)kRoom, 0u);
   return kSuccess;
 }
 
-static int copy(struct copier* c, const struct region* r, uint64_t offset, size_t size, bool toRegion) {
+static bool fits(const struct copier* c, size_t size) { return c->used + size <= kRoom; }
+
+static char* take(struct copier* c, size_t size) {
+  char* room = c->pinned + c->used;
+  return c->used += (size + 15) / 16 * 16, room;
+}
+
+static int copy(struct copier* c, char* room, const struct region* r, uint64_t offset, size_t size, bool toRegion) {
   REQUIRE(r->base && offset + size <= r->size, kInternalError);
-  char *to = toRegion ? r->base + offset : c->pinned, *from = toRegion ? c->pinned : r->base + offset;
+  char *to = toRegion ? r->base + offset : room, *from = toRegion ? room : r->base + offset;
   if (r->type == kHostMemory) return memcpy(to, from, size), kSuccess;
   CUDA(cuCtxSetCurrent, context);
   CUDA(cuMemcpyAsync, to, from, size, c->stream);
-  CUDA(cuStreamSynchronize, c->stream);
   return kSuccess;
+}
+
+static int drain(struct copier* c) {
+  CUDA(cuCtxSetCurrent, context);
+  CUDA(cuStreamSynchronize, c->stream);
+  return c->used = 0, kSuccess;
 }
 
 static bool transfer(int socket, void* data, size_t size, bool out) {
@@ -92,12 +115,27 @@ static bool transfer(int socket, void* data, size_t size, bool out) {
 
 static int deliver(struct group* g, int socket, const struct message* m) {
   struct copier* c = &g->receiving;
-  REQUIRE(transfer(socket, c->pinned, m->size, false), kRemoteError);
-  if (m->size) REQUIRE(!copy(c, &g->regions[m->region], m->offset, m->size, true), kCudaError);
+  if (!fits(c, m->size + 32)) REQUIRE(!drain(c), kCudaError);
+  char* data = take(c, m->size);
+  REQUIRE(transfer(socket, data, m->size, false), kRemoteError);
+  if (m->size) REQUIRE(!copy(c, data, &g->regions[m->region], m->offset, m->size, true), kCudaError);
   if (!m->signals) return kSuccess;
-  REQUIRE(!copy(c, &g->regions[m->signalRegion], m->signalOffset, 8, false), kCudaError);
-  *(uint64_t*)c->pinned += m->addend;
-  return copy(c, &g->regions[m->signalRegion], m->signalOffset, 8, true);
+  const struct region* signal = &g->regions[m->signalRegion];
+  char* before = take(c, 8);
+  REQUIRE(!copy(c, before, signal, m->signalOffset, 8, false) && !drain(c), kCudaError);
+  char* after = take(c, 8);
+  *(uint64_t*)after = *(uint64_t*)before + m->addend;
+  return copy(c, after, signal, m->signalOffset, 8, true);
+}
+
+// Sends all that has been held back.
+static bool release(struct group* g) {
+  bool sent = !drain(&g->sending);
+  for (struct held* h = g->held; h < g->held + g->holding && sent; h++) {
+    const int socket = g->out[h->peer];
+    sent = transfer(socket, &h->message, sizeof h->message, true) && transfer(socket, h->data, h->message.size, true);
+  }
+  return g->holding = 0, sent;
 }
 
 // A peer that is gone is silent, as on a real fabric.
@@ -219,15 +257,16 @@ static int putAndSignal(struct group* g, int queue, uint64_t from, struct region
   size_t sent = 0;
   do {
     struct message m = {size ? target->index : 0, to + sent, size - sent < kChunk ? size - sent : kChunk};
-    if (m.size) REQUIRE(!copy(&g->sending, source, from + sent, m.size, false), kCudaError);
+    if ((g->holding == kMostHeld || !fits(&g->sending, m.size)) && !release(g)) return kSuccess;
+    char* data = take(&g->sending, m.size);
+    if (m.size) REQUIRE(!copy(&g->sending, data, source, from + sent, m.size, false), kCudaError);
     if ((sent += m.size) == size && signal) {
       m.signals = 1, m.signalRegion = signal->index, m.signalOffset = signalOffset;
       m.addend = operation == kSignalIncrement ? 1 : value;
     }
-    if (!transfer(g->out[rank], &m, sizeof m, true) || !transfer(g->out[rank], g->sending.pinned, m.size, true))
-      return kSuccess;
+    g->held[g->holding++] = (struct held){m, rank, data};
   } while (sent < size);
-  *request = &completed;
+  if (!signal || release(g)) *request = &completed;
   return kSuccess;
 }
 
