@@ -1,6 +1,7 @@
 package paced
 
 import (
+	"bytes"
 	"errors"
 	"math"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/shunt/shunt/cuda"
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ep/conformance"
 	"github.com/shunt/shunt/internal/backendtest"
@@ -22,9 +24,8 @@ func membersOf(t *testing.T, open backendtest.Open, c ep.Config) (backends []ops
 	return backends, members
 }
 
-func connect(t *testing.T, open backendtest.Open, c ep.Config, rate float64) ([]ops.Backend, []ep.Link) {
+func connect(t *testing.T, open backendtest.Open, c ep.Config, n *Network) ([]ops.Backend, []ep.Link) {
 	backends, members := membersOf(t, open, c)
-	n := New(rate)
 	t.Cleanup(func() {
 		if err := n.Close(); err != nil {
 			t.Error(err)
@@ -44,7 +45,7 @@ func TestConformance(t *testing.T) {
 				continue
 			}
 			t.Run(c.Name, func(t *testing.T) {
-				backends, links := connect(t, open, c.Config, 1e9)
+				backends, links := connect(t, open, c.Config, New(1e9))
 				if err := conformance.Together(backends, links, c.Check); err != nil {
 					t.Error(err)
 				}
@@ -56,7 +57,7 @@ func TestConformance(t *testing.T) {
 func TestBackToBack(t *testing.T) {
 	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) {
 		for name, config := range conformance.StressConfigs(1, 2, 1) {
-			backends, links := connect(t, open, config, 1e9)
+			backends, links := connect(t, open, config, New(1e9))
 			if err := conformance.Together(backends, links, func(b ops.Backend, link ep.Link, ready conformance.Barrier) error {
 				return conformance.Stress(b, link, ready, conformance.Exchanges(120))
 			}); err != nil {
@@ -71,7 +72,7 @@ func TestRowsTakeTheWiresTime(t *testing.T) {
 	backendtest.Each(t, false, func(t *testing.T, open backendtest.Open) {
 		c := conformance.Case{Config: conformance.StressConfig(1, 1), Rows: 6}
 		c.Config.Timeout = 200 * time.Millisecond
-		backends, links := connect(t, open, c.Config, 1)
+		backends, links := connect(t, open, c.Config, New(1))
 		if err := conformance.Together(backends, links, c.Check); !errors.Is(err, ops.ErrTimeout) {
 			t.Errorf("got %v, want a timeout", err)
 		}
@@ -102,5 +103,40 @@ func TestRefusals(t *testing.T) {
 		if _, err := New(c.rate).Connect(members); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
+	}
+}
+
+func TestLockstepHoldsAnEarlyRankBack(t *testing.T) {
+	c, n := conformance.StressConfig(1, 1), New(1e9)
+	n.Lockstep = true
+	backends, links := connect(t, backendtest.GPU(t, cuda.Options{}), c, n)
+	var sends []ops.Program
+	for rank, b := range backends {
+		a := &ops.Arena{Backend: b}
+		h, err := ep.NewExchange(a, links[rank]).LowLatency(0, ep.Tokens{
+			Rows: ops.Count{Live: a.New(ops.I32, 1), Max: 1}, Hidden: a.New(ops.BF16, 1, c.Hidden),
+			IDs: a.New(ops.I32, 1, c.TopK), Weights: a.New(ops.F32, 1, c.TopK),
+		})
+		if err := errors.Join(err, a.Err); err != nil {
+			t.Fatal(err)
+		}
+		send, err := b.Record(h.SendDispatch()...)
+		if err != nil {
+			t.Fatal(err)
+		}
+		sends = append(sends, send)
+	}
+	// flagsAfter counts the flags in rank 1's window, which holds nothing else, some time after a rank has sent no tokens.
+	flagsAfter := func(rank int) int {
+		err := errors.Join(sends[rank].Run(), backends[rank].Read(nil, ops.Tensor{})())
+		time.Sleep(300 * time.Millisecond)
+		window, other := ops.Download[byte](backends[1], links[1].Windows[1])
+		if err := errors.Join(err, other); err != nil {
+			t.Fatal(err)
+		}
+		return len(window) - bytes.Count(window, []byte{0})
+	}
+	if early, both := flagsAfter(0), flagsAfter(1); early != 0 || both != 2 {
+		t.Errorf("rank 1 had %d flags before it had sent and %d after, and should have 0 and 2", early, both)
 	}
 }

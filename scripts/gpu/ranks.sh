@@ -11,7 +11,7 @@ part_exchange() {
 
 # What the exchange reaches of a paced wire, and what it adds to one token. The ranks share the bus, which bounds the rate.
 part_wire() {
-	run_tests ep/paced 'Conformance/cuda$/(replicas|FP8)'
+	run_tests ep/paced 'Test(Conformance|BackToBack|Lockstep.*)/cuda$/(replicas|FP8|compact|queues)'
 	for rate in 5 10; do
 		shunt bench ep --ep-size 4 --ep-domain-size 2 --tokens 4096 --round-rows 256 --indexed --wire-rate $rate
 	done
