@@ -11,6 +11,7 @@ import (
 	"github.com/shunt/shunt/cpu"
 	"github.com/shunt/shunt/cuda"
 	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ep/paced"
 	"github.com/shunt/shunt/ep/peer"
 	"github.com/shunt/shunt/ops"
@@ -31,8 +32,17 @@ const (
 		"moe_intermediate_size": 128, "n_routed_experts": 32, "n_group": 2, "topk_group": 2`
 )
 
+// schedule is an order of a step's work.
+type schedule string
+
+const (
+	serial schedule = "serial" // the control: its rounds share one buffer, so only the shared expert runs beside the wire
+	whole  schedule = "whole"  // its rounds are pipelined
+	halves schedule = "halves" // two-batch overlap
+)
+
 // BenchmarkOverlap paces the wire between the ranks so that it would take a third of a step in which nothing overlapped. It reports
-// the share of the wire's time by which a step is not slower than one without a wire, in halves and whole. So what the halves
+// the share of the wire's time by which a step is not slower than one without a wire, for each schedule. So what the halves
 // cost counts against them. On either device a half is still exchanged in throughput mode. It needs idle cores.
 func BenchmarkOverlap(b *testing.B) {
 	b.Run("cpu", overlapCase{func() (ops.Backend, error) { return cpu.New(cpu.Options{Threads: 1}), nil }, fourLayers + narrowed + "}", 1024}.run)
@@ -40,33 +50,34 @@ func BenchmarkOverlap(b *testing.B) {
 }
 
 func (c overlapCase) run(b *testing.B) {
-	var free, whole, halves []float64
+	results := map[string][]float64{}
+	note := func(unit string, value float64) { results[unit] = append(results[unit], value) }
 	for b.Loop() {
-		direct, bytes := c.timeStep(b, 0, engine.OverlapOff)
+		direct, bytes := c.timeStep(b, 0, whole)
+		note("ms-without-wire", 1e3*direct)
 		wire := direct / 2
-		hidden := func(mode engine.Overlap) float64 {
-			step, _ := c.timeStep(b, bytes/wire, mode)
-			return 100 * (1 - (step-direct)/wire)
+		for _, s := range []schedule{serial, whole, halves} {
+			step, _ := c.timeStep(b, bytes/wire, s)
+			note("%hidden-"+string(s), 100*(1-(step-direct)/wire))
 		}
-		free, whole, halves = append(free, 1e3*direct), append(whole, hidden(engine.OverlapOff)), append(halves, hidden(engine.OverlapOn))
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(middle(free), "ms-without-wire")
-	b.ReportMetric(middle(whole), "%hidden-whole")
-	b.ReportMetric(middle(halves), "%hidden-halves")
+	for unit, values := range results {
+		b.ReportMetric(middle(values), unit)
+	}
 }
 
 func middle(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // timeStep returns the median seconds of a full step, and the bytes that a rank sends in one. With a rate of 0 there is no wire:
 // the ranks write to each other's memory.
-func (c overlapCase) timeStep(b *testing.B, bytesPerSecond float64, mode engine.Overlap) (seconds, bytes float64) {
+func (c overlapCase) timeStep(b *testing.B, bytesPerSecond float64, order schedule) (seconds, bytes float64) {
 	var times []float64
 	last, wire := time.Now(), paced.New(bytesPerSecond)
 	wire.Lockstep = true
 	config := engine.Config{
 		Model: "../../scripts/shapes/deepseek-v3-8-layers-fp8", Overrides: c.overrides, RandomWeights: true,
-		Transport: wire.Connect, DomainSize: 1, Overlap: mode, OverlapDecodeTokens: c.tokens, OverlapPrefillTokens: c.tokens,
+		Transport: wire.Connect, DomainSize: 1, Overlap: engine.OverlapOff, OverlapDecodeTokens: c.tokens, OverlapPrefillTokens: c.tokens,
 		MaxNumBatchedTokens: c.tokens, MaxModelLen: c.tokens + 1, MaxNumSeqs: 4 * overlapRanks, CacheTokens: 4 * c.tokens,
 		OnStep: func(s engine.StepInfo) {
 			if s.PrefillTokens == overlapRanks*c.tokens {
@@ -75,8 +86,18 @@ func (c overlapCase) timeStep(b *testing.B, bytesPerSecond float64, mode engine.
 			last = time.Now()
 		},
 	}
-	if bytesPerSecond == 0 {
+	switch {
+	case bytesPerSecond == 0:
 		config.Transport = peer.Connect
+	case order == halves:
+		config.Overlap = engine.OverlapOn
+	case order == serial:
+		config.Transport = func(members []ep.Member) ([]ep.Link, error) {
+			for i := range members {
+				members[i].Config.RoundBuffers = 1
+			}
+			return wire.Connect(members)
+		}
 	}
 	for range overlapRanks {
 		backend, err := c.open()
