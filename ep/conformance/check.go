@@ -204,8 +204,8 @@ func read[T any](k *checker, src ops.Tensor) []T {
 	return values
 }
 
-// download queues its copy only once the rank's waits are over. A GPU's streams share its queues for copies, and a wire that stands
-// in for a NIC must not find the rows' way blocked by a copy that waits for them.
+// download queues its copy only once the rank's waits are over. A GPU's streams may share a queue for copies, and a wire that
+// stands in for a NIC must not find its rows behind a copy that waits for them.
 func download[T any](b ops.Backend, src ops.Tensor) ([]T, error) {
 	idle := b.Read(nil, src)()
 	values, err := ops.Download[T](b, src)
