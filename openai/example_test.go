@@ -7,16 +7,18 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/shunt/shunt/generate"
 	"github.com/shunt/shunt/internal/e2e/scripted"
 	"github.com/shunt/shunt/openai"
 )
 
 func Example() {
-	model, err := openai.LoadModel("../tokenizer/testdata/tiny")
+	model, err := generate.LoadModel("../tokenizer/testdata/tiny")
 	if err != nil {
 		log.Fatal(err)
 	}
-	service := openai.NewService(model, scripted.Saying("Hello. Goodbye.")) // or what engine.Start returns
+	engine := scripted.Saying("Hello. Goodbye.") // or what engine.Start returns
+	service := openai.Over(generate.New(model, engine))
 
 	reply, err := service.Start(context.Background(), openai.Request{
 		Endpoint: openai.ChatCompletions,
