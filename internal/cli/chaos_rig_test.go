@@ -41,8 +41,8 @@ func newRig(t *testing.T) *rig {
 			}
 			if a.Address != "" {
 				a.Address = r.data.proxy(t, a.Address)
-			} else if a.Phase == "embed" {
-				time.Sleep(5 * time.Millisecond) // the load leaves the processor to the recovery
+			} else if a.Phase == "sample" {
+				time.Sleep(5 * time.Millisecond) // the load leaves the processor to the recovery, and drafts pay
 			}
 			if trap := r.trap.Load(); trap != nil {
 				(*trap)(a)

@@ -1,21 +1,16 @@
 package cli
 
 import (
-	"bufio"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"maps"
 	"math/rand/v2"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -30,55 +25,16 @@ import (
 
 var (
 	chaosFaults = flag.Int("chaos.faults", 5, "the faults that TestChaos puts in")
-	chaosSeed   = flag.Uint64("chaos.seed", 222, "the seed of their order; the default begins with five of different kinds")
+	chaosSeed   = flag.Uint64("chaos.seed", 222, "the seed of their order; the default begins with a good mix")
 	chaosPause  = flag.Duration("chaos.pause", 0, "fail if the tokens stop for longer")
+	chaosModel  = flag.String("chaos.model", "qwen3_5_moe", "the folder in models/testdata/drafts that TestChaos/together serves")
 )
-
-// requests has every kind of state that a sequence must get back: a seed, penalties, a bias, a grammar, and a prompt
-// whose scores take several steps.
-func requests() (bodies []string) {
-	for i, settings := range []string{
-		`"temperature":0,"ignore_eos":true`,
-		`"top_p":0.9,"repetition_penalty":1.3,"frequency_penalty":0.5,"logit_bias":{"70":2},"ignore_eos":true`,
-		`"structured_outputs":{"regex":"([a-f]{3}-[0-9]{2} ){9}"}`,
-		`"echo":true,"ignore_eos":true`,
-	} {
-		bodies = append(bodies, fmt.Sprintf(`{"prompt":[%s9],"max_tokens":%d,"seed":%d,"logprobs":1,%s`, strings.Repeat("70,30,", 1+50*i), 40-7*i, i, settings))
-	}
-	return bodies
-}
-
-// stream returns a reply's text, tokens and logprobs, however they were grouped into events.
-func stream(ctx context.Context, url, body string, onEvent func()) (string, error) {
-	response, err := http.DefaultClient.Do(must(http.NewRequestWithContext(ctx, http.MethodPost, url+"/completions", strings.NewReader(body+`,"stream":true}`))))
-	if err != nil {
-		return "", err
-	}
-	defer response.Body.Close()
-	var parts [3]string
-	lines := bufio.NewScanner(response.Body)
-	for lines.Buffer(nil, 1<<20); lines.Scan(); {
-		switch data := strings.TrimPrefix(lines.Text(), "data: "); {
-		case data == "[DONE]":
-			return fmt.Sprint(parts), nil
-		case gjson.Get(data, "error").Exists():
-			return "", fmt.Errorf("status %d: %s", response.StatusCode, data)
-		case gjson.Get(data, "choices").Exists():
-			onEvent()
-			parts[0] += gjson.Get(data, "choices.0.text").Str
-			for i, field := range []string{"tokens", "token_logprobs"} {
-				for _, value := range gjson.Get(data, "choices.0.logprobs."+field).Array() {
-					parts[1+i] += value.Raw + " "
-				}
-			}
-		}
-	}
-	return "", errors.Join(io.ErrUnexpectedEOF, lines.Err())
-}
 
 // chaos is a leader with two workers and a second node with one, under load.
 type chaos struct {
 	*rig
+	chaosSetup
+	model    string // its folder
 	random   *rand.Rand
 	follower *nodeProcess
 	follow   func() *nodeProcess
@@ -160,63 +116,157 @@ func (c *chaos) heal() {
 	}
 }
 
-// TestChaos holds every reply to that of an undisturbed process with one rank. Each kind of fault meets each phase of a
-// step once in 96 turns. Most turns put in a second fault, and each kind meets each phase of a recovery once in 60 of those.
+// chaosSetup is what the disturbed server runs, besides two-batch overlap and moving experts.
+type chaosSetup struct {
+	checkpoint string // in models/testdata
+	drafter    string
+	// sharesCaches adds the tiers in host memory and on disk, and a second server to hand caches to and take them from.
+	sharesCaches bool
+}
+
+// counters returns the metrics that must rise, lest a feature be on and never used.
+func (s chaosSetup) counters() []string {
+	all := []string{"shunt_overlapped_steps_total", "shunt_drafted_tokens_total"}
+	if s.sharesCaches {
+		all = append(all, "shunt_accepted_tokens_total",
+			"shunt_kv_transfer_handed_total", "shunt_kv_transfer_taken_total",
+			`shunt_tier_cached_tokens_total.*tier="host"`, `shunt_tier_cached_tokens_total.*tier="disk"`)
+	}
+	return all
+}
+
+// TestChaos holds every reply to that of an undisturbed process with one rank, no drafts and no tiers. Each kind of fault meets each phase
+// of a step once in 96 turns, or 108 with a draft layer. Most turns put in a second fault, and each kind meets each phase of a recovery once in 60 of those.
 func TestChaos(t *testing.T) {
 	t.Parallel()
-	c := &chaos{rig: newRig(t), random: rand.New(rand.NewPCG(*chaosSeed, 0))}
-	serve := []string{"serve", scripted.Folder(t, nil), "--port", "0", "--deterministic"}
-	alone, want := c.start("", serve...), map[string]string{}
-	for _, body := range requests() {
-		want[body] = must(stream(t.Context(), c.url(1), body, func() {}))
-	}
-	must(0, alone.Process.Signal(syscall.SIGTERM))
-
-	address, _ := freeAddress()
-	node := func(rank int, leader string) *nodeProcess {
-		host, port, _ := net.SplitHostPort(leader)
-		return c.start("", append(serve, "--ep-size", "3", "--ep-transport", "tcp", "--ep-timeout", chaosTimeout.String(), "--max-restarts", "9999",
-			"--speculate", "ngram", "--redundant-experts", "2", "--rebalance-every", "100ms",
-			"--dbo-decode-token-threshold", "2", "--dbo-prefill-token-threshold", "2", // each recovery begins a trial, with steps whole and in halves
-			"--max-num-seqs", "6", "--max-num-batched-tokens", "264", "--nnodes", "2", "--node-rank", strconv.Itoa(rank), "--master-addr", host, "--master-port", port)...)
-	}
-	leader, proxy := node(0, address), c.control.proxy(t, address)
-	c.follow = func() *nodeProcess { return node(1, proxy) }
-	c.follower = c.follow()
-
-	var clients sync.WaitGroup
-	var enough atomic.Bool
-	abandon, cancel := context.WithCancel(t.Context())
-	defer clients.Wait()
-	defer cancel()
-	url := c.url(2)
-	for _, body := range slices.Repeat(requests(), 2) {
-		clients.Go(func() {
-			for !enough.Load() && abandon.Err() == nil {
-				if got, err := stream(abandon, url, body, c.event); got != want[body] && abandon.Err() == nil {
-					t.Errorf("got %s (%v)\nwant %s", got, err, want[body])
-					return
-				}
-				c.replies.Add(1)
-			}
+	for name, setup := range map[string]chaosSetup{
+		"plain":    {checkpoint: "granitemoe", drafter: "ngram"},
+		"together": {checkpoint: "drafts/" + *chaosModel, drafter: "mtp", sharesCaches: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := &chaos{rig: newRig(t), chaosSetup: setup, random: rand.New(rand.NewPCG(*chaosSeed, 0))}
+			c.report(c.run())
 		})
 	}
-	pauses := c.strike(*chaosFaults)
-	enough.Store(true)
-	clients.Wait()
-	if metrics := c.metrics(2); !regexp.MustCompile(`(?m)^shunt_overlapped_steps_total\S* [1-9]`).MatchString(metrics) {
-		t.Errorf("no step overlapped:\n%s", metrics)
+}
+
+// serve starts a server, or one of its nodes.
+func (c *chaos) serve(flags ...string) *nodeProcess {
+	return c.start("", append([]string{"serve", c.model, "--port", "0", "--deterministic"}, flags...)...)
+}
+
+// undisturbed returns the reply to each request.
+func (c *chaos) undisturbed() map[string]string {
+	alone, replies := c.serve(), map[string]string{}
+	for _, body := range requests() {
+		replies[body] = must(stream(c.Context(), c.url(1), body, func() {}))
 	}
+	must(0, alone.Process.Signal(syscall.SIGTERM))
+	return replies
+}
+
+// startNodes returns the leader, once it is the second server to be ready.
+func (c *chaos) startNodes() *nodeProcess {
+	address, _ := freeAddress()
+	disks := c.TempDir()
+	node := func(rank, leader string) *nodeProcess {
+		host, port, _ := net.SplitHostPort(leader)
+		flags := []string{"--ep-size", "3", "--ep-transport", "tcp", "--ep-timeout", chaosTimeout.String(), "--max-restarts", "9999",
+			"--speculate", c.drafter, "--redundant-experts", "2", "--rebalance-every", "100ms",
+			"--dbo-decode-token-threshold", "2", "--dbo-prefill-token-threshold", "2", // each recovery begins a trial, with steps whole and in halves
+			"--max-num-seqs", "6", "--max-num-batched-tokens", "264", "--nnodes", "2", "--node-rank", rank, "--master-addr", host, "--master-port", port}
+		if c.sharesCaches { // both tiers are so small that they evict
+			flags = append(flags, "--kv-transfer", "--cache-host-gib", "0.02", "--cache-dir", filepath.Join(disks, rank), "--cache-disk-gib", "0.1")
+		}
+		return c.serve(flags...)
+	}
+	leader, proxy := node("0", address), c.control.proxy(c.T, address)
+	c.follow = func() *nodeProcess { return node("1", proxy) }
+	c.follower = c.follow()
+	c.url(2)
+	return leader
+}
+
+// route is a way for a request to take through the servers.
+type route func(ctx context.Context, body string) (reply string, err error)
+
+// routes starts the second server, if there is one. Only the disturbed server's tokens count as events.
+func (c *chaos) routes() []route {
+	url := c.url(2)
+	direct := func(ctx context.Context, body string) (string, error) { return stream(ctx, url, body, c.event) }
+	if !c.sharesCaches {
+		return []route{direct, direct}
+	}
+	c.serve("--speculate", c.drafter, "--kv-transfer", "--cache-host-gib", "0.05", "--max-num-seqs", "4")
+	other := c.url(3)
+	return []route{
+		direct,
+		func(ctx context.Context, body string) (string, error) {
+			return handOver(ctx, other, url, body, c.event)
+		},
+		func(ctx context.Context, body string) (string, error) {
+			return handOver(ctx, url, other, body, func() {})
+		},
+	}
+}
+
+// load has a client send each request by each route, again and again. The function that it returns lets their last replies end.
+func (c *chaos) load(want map[string]string) (stop func()) {
+	var clients sync.WaitGroup
+	var enough atomic.Bool
+	c.Cleanup(clients.Wait)
+	ctx := c.Context()
+	for i, send := range c.routes() {
+		for j, body := range requests() {
+			salts := salter{random: rand.New(rand.NewPCG(uint64(i), uint64(j))), client: i}
+			clients.Go(func() {
+				for !enough.Load() && ctx.Err() == nil {
+					salted := body
+					if c.sharesCaches {
+						salted = salts.salt(body)
+					}
+					if got, err := send(ctx, salted); got != want[body] && ctx.Err() == nil {
+						c.Errorf("request %d by route %d:\n got %s (%v)\nwant %s", j, i, got, err, want[body])
+						return
+					}
+					c.replies.Add(1)
+				}
+			})
+		}
+	}
+	return func() {
+		enough.Store(true)
+		clients.Wait()
+	}
+}
+
+// run returns the pauses by kind of fault.
+func (c *chaos) run() map[string][]time.Duration {
+	c.model = scripted.FolderOf(c.T, c.checkpoint)
+	want := c.undisturbed()
+	leader := c.startNodes()
+	stop := c.load(want)
+	pauses := c.strike(*chaosFaults)
+	for _, counter := range c.counters() {
+		risen := regexp.MustCompile(`(?m)^` + counter + `\S* [1-9].*`)
+		c.until(counter+" has risen", func() bool { return risen.MatchString(c.metrics(2)) })
+		c.Log(risen.FindString(c.metrics(2)))
+	}
+	stop()
 	must(0, leader.Process.Signal(syscall.SIGTERM))
 	c.exits(leader, 0)
 	c.exits(c.follower, 0)
+	return pauses
+}
 
-	t.Logf("%d faults, %d recoveries and %d replies. The pauses, noticing included:", *chaosFaults, len(c.logged("recovered")), c.replies.Load())
+func (c *chaos) report(pauses map[string][]time.Duration) {
+	c.Logf("%d faults, %d recoveries and %d replies. The pauses, noticing included:", *chaosFaults, len(c.logged("recovered")), c.replies.Load())
 	for _, name := range slices.Sorted(maps.Keys(pauses)) {
 		p := slices.Sorted(slices.Values(pauses[name]))
-		t.Logf("%-26s %3d times, median %v, longest %v", name, len(p), p[len(p)/2], p[len(p)-1])
+		c.Logf("%-26s %3d times, median %v, longest %v", name, len(p), p[len(p)/2], p[len(p)-1])
 		if *chaosPause > 0 && p[len(p)-1] > *chaosPause {
-			t.Errorf("that is over %v", *chaosPause)
+			c.Errorf("that is over %v", *chaosPause)
 		}
 	}
 }
@@ -224,12 +274,15 @@ func TestChaos(t *testing.T) {
 // strike puts in faults, and returns the pauses by kind.
 func (c *chaos) strike(n int) map[string][]time.Duration {
 	faults, pauses := c.faults(), map[string][]time.Duration{}
-	kinds := slices.Sorted(maps.Keys(faults))
-	turns, seconds := c.random.Perm(len(kinds)*len(stepPhases)), c.random.Perm(len(kinds)*len(recoveryPhases))
+	kinds, phases := slices.Sorted(maps.Keys(faults)), stepPhases
+	if c.drafter == "mtp" {
+		phases = append(slices.Clip(phases), draftPhase)
+	}
+	turns, seconds := c.random.Perm(len(kinds)*len(phases)), c.random.Perm(len(kinds)*len(recoveryPhases))
 	c.flow()
 	for turn := 0; n > 0; turn++ {
 		i := turns[turn%len(turns)]
-		kind, phase := kinds[i%len(kinds)], stepPhases[i/len(kinds)]
+		kind, phase := kinds[i%len(kinds)], phases[i/len(kinds)]
 		second, secondPhase := kinds[seconds[0]%len(kinds)], recoveryPhases[seconds[0]/len(kinds)]
 		harmless, again := strings.HasPrefix(kind, "slow"), c.random.IntN(4) > 0 && n > 1
 		failures := len(c.logged("a rank has failed"))

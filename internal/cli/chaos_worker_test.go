@@ -51,6 +51,9 @@ var (
 	recoveryPhases = []string{"open", "connect", "trial", "record", "embed"}
 )
 
+// draftPhase is where a model's own drafter samples. Its passes have the other phases of a step too.
+const draftPhase = "propose"
+
 // instrument has a worker tell the rig of each phase, and its tcp connections pass through the rig.
 func instrument(rig net.Conn) launch.WorkerProgram {
 	var mu sync.Mutex
@@ -98,7 +101,7 @@ func (w watched) Record(list ...ops.Op) (ops.Program, error) {
 		switch op := op.(type) {
 		case ops.Embed:
 			all = append(all, call("embed"), op)
-		case ops.Attention:
+		case ops.Attention, ops.MLA, ops.SparseAttention:
 			all = append(all, call("attention"), op)
 		case ops.DispatchSend:
 			all = append(all, call("scatter"), op)
@@ -107,7 +110,11 @@ func (w watched) Record(list ...ops.Op) (ops.Program, error) {
 		case ops.Experts:
 			all = append(all, call("experts"), op)
 		case ops.Sample:
-			all = append(all, call("sample"), op, call("reply"))
+			if slices.ContainsFunc(list, is[ops.Propose]) {
+				all = append(all, call(draftPhase), op)
+			} else {
+				all = append(all, call("sample"), op, call("reply"))
+			}
 		default:
 			all = append(all, op)
 		}

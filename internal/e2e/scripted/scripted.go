@@ -164,15 +164,22 @@ var Tokenizer = sync.OnceValue(func() *tokenizer.Tokenizer {
 	return t
 })
 
-// Folder returns a whole model: the tiny tokenizer, a tiny checkpoint, and then files, by name and content.
-func Folder(t testing.TB, files map[string]string) string {
+// FolderOf returns a whole model: the tiny tokenizer, and a checkpoint in models/testdata. Most have fewer tokens than the tokenizer.
+func FolderOf(t testing.TB, checkpoint string) string {
 	t.Helper()
 	dir := t.TempDir()
-	for _, from := range []string{TextDir, Path("models/testdata/granitemoe")} {
+	for _, from := range []string{TextDir, Path("models/testdata/" + checkpoint)} {
 		if err := os.CopyFS(dir, os.DirFS(from)); err != nil {
 			t.Fatal(err)
 		}
 	}
+	return dir
+}
+
+// Folder returns a whole model that has all of the tiny tokenizer's tokens, and then files, by name and content.
+func Folder(t testing.TB, files map[string]string) string {
+	t.Helper()
+	dir := FolderOf(t, "granitemoe")
 	for name, content := range files {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
 			t.Fatal(err)
