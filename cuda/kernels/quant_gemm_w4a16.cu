@@ -301,7 +301,7 @@ struct QuantGemmW4A16 {
           if (kScalesSums && (changesScale(turn, chunk + 1) || (last && chunk == 1))) addScaled(c, part, scales);
         }
       }
-      // TMA's next write could overtake a load that is still on its way, so the weights go back only once they are used.
+      // TMA's next write could overtake a load that is on its way, so the weights go back only once they are used.
       fenceRegisters(c);
       release(rings().weightsEmpty[weights.slot]);
       release(rings().inputsEmpty[inputs.slot]);
