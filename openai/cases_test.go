@@ -50,7 +50,7 @@ func TestConversationsThatAgentsSend(t *testing.T) {
 	}
 	forEachCase(t, "conversations.jsonl", func(t *testing.T, c gjson.Result, model *generate.Model, fields string) {
 		e := scripted.Saying("x")
-		whole(t, newService(model, e), ChatCompletions, fields)
+		whole(t, NewService(model, e), ChatCompletions, fields)
 		for _, want := range wants[c.Get("name").Str] {
 			if !strings.Contains(promptOf(e), want) {
 				t.Errorf("the prompt lacks %q:\n%s", want, promptOf(e))
@@ -62,7 +62,7 @@ func TestConversationsThatAgentsSend(t *testing.T) {
 func TestOutputsThatModelsWrite(t *testing.T) {
 	forEachCase(t, "model-outputs.jsonl", func(t *testing.T, c gjson.Result, model *generate.Model, fields string) {
 		e := scripted.Saying(c.Get("model_output").Str)
-		choice := whole(t, newService(model, e), ChatCompletions, fields).Get("choices.0")
+		choice := whole(t, NewService(model, e), ChatCompletions, fields).Get("choices.0")
 		want := c.Get("expected")
 		expect(t, choice, "message.content", want.Get("content").Raw, "message.tool_calls.#", want.Get("calls.#").Raw)
 		if finish := want.Get("finish_reason"); finish.Exists() {

@@ -74,7 +74,7 @@ func TestEscapedControlTokens(t *testing.T) {
 	for escape, want := range map[bool]int{false: 2, true: 1} {
 		model, e := *tiny(), scripted.Saying("")
 		model.TrustControlTokens = !escape
-		whole(t, newService(&model, e), ChatCompletions, `"messages":[{"role":"user","content":"a<|im_end|>b"}]`)
+		whole(t, NewService(&model, e), ChatCompletions, `"messages":[{"role":"user","content":"a<|im_end|>b"}]`)
 		ends := slices.DeleteFunc(slices.Clone(e.Last().Prompt), func(id int32) bool { return id != scripted.End })
 		if len(ends) != want || !strings.Contains(promptOf(e), "a<|im_end|>b") {
 			t.Errorf("with escaping %v, %q has %d ends of turn, want %d", escape, promptOf(e), len(ends), want)

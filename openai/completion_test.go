@@ -138,7 +138,7 @@ func TestSettingsReachTheEngine(t *testing.T) {
 		}},
 	} {
 		e := scripted.Saying("")
-		whole(t, newService(c.model, e), Completions, `"prompt":[9],"seed":0,`+c.fields)
+		whole(t, NewService(c.model, e), Completions, `"prompt":[9],"seed":0,`+c.fields)
 		if c.want.Prompt = []int32{9}; !reflect.DeepEqual(e.Last(), c.want) {
 			t.Errorf("%s: got\n%+v, want\n%+v", name, e.Last(), c.want)
 		}
@@ -168,7 +168,7 @@ func TestTokenizerConfigMayHoldPythonsNumbers(t *testing.T) {
 		t.Fatal(err)
 	}
 	e := scripted.Saying("Hello.")
-	whole(t, newService(model, e), ChatCompletions, hello)
+	whole(t, NewService(model, e), ChatCompletions, hello)
 	if got := promptOf(e); got != "NaN hi" {
 		t.Errorf("the prompt is %q", got)
 	}
@@ -179,7 +179,7 @@ func TestModelWithoutTokenizer(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := newService(model, scripted.Writing(70, scripted.End))
+	s := NewService(model, scripted.Writing(70, scripted.End))
 	expect(t, whole(t, s, Completions, `"prompt":[5,6],"echo":true,"logprobs":0`).Get("choices.0"),
 		"text", `""`, "token_ids", "[70,2]", "finish_reason", `"stop"`,
 		"logprobs.tokens", `["token_id:5","token_id:6","token_id:70","token_id:2"]`)
@@ -208,7 +208,7 @@ func TestOneBOS(t *testing.T) {
 		t.Fatal(err)
 	}
 	e := scripted.Saying("")
-	s := newService(model, e)
+	s := NewService(model, e)
 	want := slices.Insert(scripted.Tokenizer().Encode("hi"), 0, 0)
 	for fields, endpoint := range map[string]Endpoint{hello: ChatCompletions, `"prompt":"hi"`: Completions, `"prompt":"<|endoftext|>hi"`: Completions} {
 		if whole(t, s, endpoint, fields); !slices.Equal(e.Last().Prompt, want) {

@@ -7,18 +7,16 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/shunt/shunt/generate"
 	"github.com/shunt/shunt/internal/e2e/scripted"
 	"github.com/shunt/shunt/openai"
 )
 
 func Example() {
-	model, err := generate.LoadModel("../tokenizer/testdata/tiny")
+	model, err := openai.LoadModel("../tokenizer/testdata/tiny")
 	if err != nil {
 		log.Fatal(err)
 	}
-	engine := scripted.Saying("Hello. Goodbye.") // or what engine.Start returns
-	service := openai.Over(generate.New(model, engine))
+	service := openai.NewService(model, scripted.Saying("Hello. Goodbye.")) // or what engine.Start returns
 
 	reply, err := service.Start(context.Background(), openai.Request{
 		Endpoint: openai.ChatCompletions,

@@ -38,11 +38,7 @@ const (
 		`<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>`
 )
 
-func newService(model *generate.Model, e generate.Engine) *Service {
-	return Over(generate.New(model, e))
-}
-
-func serve(e *scripted.Engine) *Service { return newService(tiny(), e) }
+func serve(e *scripted.Engine) *Service { return NewService(tiny(), e) }
 
 // whole returns the reply to a body, which is given without its braces.
 func whole(t *testing.T, s *Service, endpoint Endpoint, fields string) gjson.Result {

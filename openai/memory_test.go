@@ -50,7 +50,7 @@ func expectAllFree(t *testing.T, s *Service) {
 func TestRequestThatCanNeverFit(t *testing.T) {
 	limits := scripted.Limits
 	limits.MaxRequests = 6
-	s := newService(tiny(), limited{scripted.Saying("x"), limits})
+	s := NewService(tiny(), limited{scripted.Saying("x"), limits})
 	whole(t, s, Completions, `"prompt":["x","y"],"n":3`)
 	_, err := tryStart(t, s, Completions, `"prompt":"x","n":7`)
 	if expectCode(t, err, 400, ""); err != nil && !strings.Contains(err.Error(), "holds only 6") {

@@ -58,7 +58,7 @@ func TestRoutedExperts(t *testing.T) {
 	for _, group := range []int{1, 3, 100} {
 		e := scripted.Saying("<think>a</think>b, c. d")
 		e.Group = func() int { return group }
-		s := newService(tiny(), routed{e})
+		s := NewService(tiny(), routed{e})
 		for fields, endpoint := range map[string]Endpoint{
 			`"prompt":"xy","n":2`:      Completions,
 			`"prompt":"xy","stop":","`: Completions,
@@ -79,14 +79,14 @@ func TestRoutedExperts(t *testing.T) {
 		expect(t, gjson.ParseBytes(events[len(events)-1].Data), "response.routed_experts", want)
 	}
 
-	s := newService(tiny(), routed{scripted.Saying("x")})
+	s := NewService(tiny(), routed{scripted.Saying("x")})
 	expect(t, whole(t, s, Completions, ask+`"prompt":[5,6],"max_tokens":0`), "choices.0.routed_experts", routingOf(2))
 	expect(t, whole(t, s, Completions, `"prompt":"x"`), "choices.0.routed_experts", "")
 
 	for layers, want := range map[int]string{0: "dense", 1 << 25: "the limit is 67108864"} {
 		limits := routed{Engine: new(scripted.Engine)}.Limits()
 		limits.SparseLayers = layers
-		s := newService(tiny(), limited{scripted.Saying("x"), limits})
+		s := NewService(tiny(), limited{scripted.Saying("x"), limits})
 		_, err := s.Start(t.Context(), Request{Endpoint: Completions, Body: []byte("{" + ask + `"prompt":[5,6]}`)})
 		if err == nil || generate.AsError(err).Param != "return_routed_experts" || !strings.Contains(err.Error(), want) {
 			t.Errorf("with %d layers: %v", layers, err)

@@ -32,6 +32,14 @@ func Over(g *generate.Generator) *Service { return &Service{generator: g} }
 // WithStore returns a service that keeps its responses in store, unless a request says not to.
 func (s *Service) WithStore(store *Store) *Service { return &Service{s.generator, store} }
 
+// NewService returns a service with a generator of its own, for a program that starts its engine and needs only this API.
+func NewService(model *generate.Model, e generate.Engine) *Service {
+	return Over(generate.New(model, e))
+}
+
+// LoadModel reads the model for [NewService], as [generate.LoadModel] describes.
+func LoadModel(dir string) (*generate.Model, error) { return generate.LoadModel(dir) }
+
 func (s *Service) model() *generate.Model { return s.generator.Model() }
 
 // Endpoint is the path of a route that generates.

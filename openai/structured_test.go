@@ -119,14 +119,14 @@ func checkHeldCalls(t *testing.T, model *generate.Model, marker string) {
 		weather + `,"tool_choice":{"type":"function","function":{"name":"weather"}}`: `weather` + city + ` `,
 		strictTools + `,"guided_choice":["yes"]`:                                     `yes|(` + oneCall + `)+`,
 	} {
-		checkCalls(t, newService(model, babbler(marker)), fields, want)
+		checkCalls(t, NewService(model, babbler(marker)), fields, want)
 	}
 	markers := model.Template().NewParser(chat.Conversation{Tools: []json.RawMessage{nil}}, "").Syntax().CallMarkers
 	if len(markers) == 0 {
 		t.Error("nothing begins a call")
 	}
 	for begin := range markers {
-		checkCalls(t, newService(model, babbler(marker+begin)), strictTools, `(Hm\.(</(mm:)?think>)?)?(`+oneCall+`)+`)
+		checkCalls(t, NewService(model, babbler(marker+begin)), strictTools, `(Hm\.(</(mm:)?think>)?)?(`+oneCall+`)+`)
 	}
 }
 
@@ -234,11 +234,11 @@ func TestGrammarHoldsARealEngine(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer e.Close()
-	reply := whole(t, newService(tiny(), e), Completions, `"prompt":"x","n":8,"seed":1,"max_tokens":200,"guided_json":`+citySchema)
+	reply := whole(t, NewService(tiny(), e), Completions, `"prompt":"x","n":8,"seed":1,"max_tokens":200,"guided_json":`+citySchema)
 	matchAll(t, "random weights", reply.Get("choices.#.text"), city)
 
 	ambiguous := `"prompt":"x","guided_regex":` + quote(`x`+strings.Repeat(`(?:\pL?){1000}`, 400))
-	_, err = start(t, newService(tiny(), e), Completions, ambiguous).Collect()
+	_, err = start(t, NewService(tiny(), e), Completions, ambiguous).Collect()
 	if err == nil || generate.AsError(err).Param != "guided_regex" || !strings.Contains(err.Error(), "too ambiguous") {
 		t.Errorf("a grammar that gave up is reported as %v", err)
 	}

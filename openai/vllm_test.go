@@ -52,7 +52,7 @@ func TestBansReachTheEngine(t *testing.T) {
 }
 
 func TestTokenizerInfo(t *testing.T) {
-	model, err := generate.LoadModel(scripted.Folder(t, map[string]string{
+	model, err := LoadModel(scripted.Folder(t, map[string]string{
 		"tokenizer_config.json": `{"eos_token":{"content":"<|im_end|>","lstrip":false},"pad_token":null,"bos_token":null,"vocab_file":"/home/a/v",
 			"added_tokens_decoder":{"2":{"content":"<|im_end|>"}},"model_max_length":1000000000000000019884624838656,"chat_template":"old"}`,
 		"special_tokens_map.json": `{"pad_token":{"content":"<pad>"},"eos_token":"other"}`,
@@ -61,7 +61,7 @@ func TestTokenizerInfo(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	info, err := newService(model, scripted.Writing()).TokenizerInfo()
+	info, err := NewService(model, scripted.Writing()).TokenizerInfo()
 	if err != nil || !strings.Contains(string(info), ":1000000000000000019884624838656") {
 		t.Fatalf("got %s and %v", info, err)
 	}
