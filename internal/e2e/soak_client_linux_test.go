@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -90,7 +91,7 @@ func (c soakClient) send(ctx context.Context, r soakRequest, streams, leaves boo
 	status, reply, err := c.post(ctx, r.path, body+"}")
 	failed := !r.refused && strings.Contains(reply, `"error":{`)
 	if !leaves && (err != nil || failed || status != wantStatus || !strings.Contains(reply, wantText)) {
-		return fmt.Errorf("%s %s} gave status %d, error %w and\n%s", r.path, body, status, err, reply)
+		return errors.Join(fmt.Errorf("%s %s} gave status %d and\n%s", r.path, body, status, reply), err)
 	}
 	return nil
 }
