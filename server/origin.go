@@ -71,18 +71,23 @@ func isAddress(name string) bool {
 // sites says which pages may call a server, and by which names.
 type sites struct {
 	origins, hosts []string
-	anyHost        bool
+	anyHost        bool // a request may have any name in Host
+	anyOwnPage     bool // a page counts as the server's own under any name
 }
 
 // newSites reads the config of a server that listens at address. Hosts are checked if the config names some, and
-// otherwise only where being local is all that guards the server.
+// otherwise only where being local is all that guards the server. On another address programs may use any name, such as a
+// service's, but without a key pages may not: a container that listens on every address is often published on loopback alone.
 func newSites(config Config, address net.Addr) (sites, error) {
 	origins, originsErr := parseAll(config.AllowedOrigins, ParseOrigin)
 	hosts, hostsErr := parseAll(config.AllowedHosts, ParseHost)
 	tcp, ok := address.(*net.TCPAddr)
-	onlyLocal := ok && tcp.IP.IsLoopback() && len(config.APIKeys) == 0
-	anyHost := slices.Contains(hosts, everyone) || len(hosts) == 0 && !onlyLocal
-	return sites{origins, hosts, anyHost}, errors.Join(originsErr, hostsErr)
+	local, keyed, all := ok && tcp.IP.IsLoopback(), len(config.APIKeys) > 0, slices.Contains(hosts, everyone)
+	s := sites{
+		origins: origins, hosts: append(hosts, nameOf(config.Host)),
+		anyHost: all || len(hosts) == 0 && (keyed || !local), anyOwnPage: all || keyed,
+	}
+	return s, errors.Join(originsErr, hostsErr)
 }
 
 func parseAll(texts []string, parse func(string) (string, error)) (parsed []string, err error) {
@@ -102,28 +107,33 @@ func (s sites) check(h *fasthttp.RequestHeader) error {
 		message := fmt.Sprintf("this server does not answer to the name %.100q; use localhost, or add the name to its allowed hosts", name)
 		return &generate.Error{Status: http.StatusForbidden, Message: message, Code: "host_not_allowed"}
 	}
-	if origin := string(h.Peek("Origin")); origin != "" && s.grant(origin) == "" && !isOwn(origin, h) {
+	if origin := string(h.Peek("Origin")); origin != "" && s.grant(origin) == "" && !s.isOwn(origin, h) {
 		message := fmt.Sprintf("pages of %.100q may not call this server; add that to its allowed origins", origin)
 		return &generate.Error{Status: http.StatusForbidden, Message: message, Code: "origin_not_allowed"}
 	}
 	return nil
 }
 
-// allowsHost passes every address, which unlike a name cannot be pointed elsewhere, and a request with no Host, which
-// is not a browser's.
-func (s sites) allowsHost(name string) bool {
-	return s.anyHost || name == "" || isAddress(name) || name == "localhost" || strings.HasSuffix(name, ".localhost") ||
-		slices.Contains(s.hosts, name)
+// allowsHost passes a request with no Host, which is not a browser's.
+func (s sites) allowsHost(name string) bool { return s.anyHost || name == "" || s.knowsHost(name) }
+
+// knowsHost passes every address, which unlike a name cannot be pointed elsewhere.
+func (s sites) knowsHost(name string) bool {
+	return isAddress(name) || name == "localhost" || strings.HasSuffix(name, ".localhost") || slices.Contains(s.hosts, name)
 }
 
+// privateName matches the names that nobody can register in the public DNS: a single label, or one under a reserved domain.
+var privateName = regexp.MustCompile(`^[^.]+$|\.(local|internal|home\.arpa)$`)
+
 // isOwn reports whether origin is that of the server's own page. The browser's word on that comes first, since a proxy
-// may have changed the scheme or Host. Browsers give it only over HTTPS and to local hosts.
-func isOwn(origin string, h *fasthttp.RequestHeader) bool {
+// may have changed the scheme or Host. Browsers give it only over HTTPS and to local hosts, where no name can be rebound.
+func (s sites) isOwn(origin string, h *fasthttp.RequestHeader) bool {
 	if site := h.Peek("Sec-Fetch-Site"); len(site) > 0 {
 		return string(site) == "same-origin"
 	}
 	_, host, found := strings.Cut(origin, "://")
-	return found && strings.EqualFold(host, string(h.Host()))
+	name := nameOf(host)
+	return found && strings.EqualFold(host, string(h.Host())) && (s.anyOwnPage || s.knowsHost(name) || privateName.MatchString(name))
 }
 
 // grant returns the Access-Control-Allow-Origin for an origin, which is empty unless that is allowed.

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/valyala/fasthttp"
+
 	"github.com/shunt/shunt/generate"
 	"github.com/shunt/shunt/internal/e2e/scripted"
 )
@@ -66,6 +68,7 @@ func TestHosts(t *testing.T) {
 	}{
 		{Config{}, 403, 403},
 		{Config{AllowedHosts: []string{"LLM.example:80"}}, 403, 200},
+		{Config{Host: "llm.example"}, 403, 200},
 		{Config{AllowedHosts: []string{"*"}}, 200, 200},
 		{Config{APIKeys: []string{"k"}}, 200, 200},
 		{Config{APIKeys: []string{"k"}, AllowedHosts: []string{"llm.example"}}, 403, 200},
@@ -88,6 +91,44 @@ func TestHosts(t *testing.T) {
 	// A container's server is called by its service's name.
 	if s, err := newSites(Config{}, &net.TCPAddr{IP: net.IPv4zero}); err != nil || !s.allowsHost("shunt.default.svc") {
 		t.Errorf("on every address, names are refused (%v)", err)
+	}
+}
+
+// A page whose owner has pointed its name at the server sends that name as both Origin and Host.
+func TestReboundPagesAreForeignOnEveryAddress(t *testing.T) {
+	for _, c := range []struct {
+		config  Config
+		name    string
+		allowed bool
+	}{
+		{Config{}, "rebound.example", false},
+		{Config{}, "Rebound.example.", false},
+		{Config{}, "local.example", false},
+		{Config{Host: "gpu7.example"}, "rebound.example", false},
+		{Config{}, "10.1.2.3", true},
+		{Config{}, "[fd00::1]", true},
+		{Config{}, "gpu7", true},
+		{Config{}, "gpu7.local", true},
+		{Config{}, "host.docker.internal", true},
+		{Config{Host: "GPU7.example"}, "gpu7.example", true},
+		{Config{AllowedOrigins: []string{"http://gpu7.example:8000"}}, "gpu7.example", true},
+		{Config{AllowedHosts: []string{"gpu7.example"}}, "gpu7.example", true},
+		{Config{AllowedHosts: []string{"*"}}, "gpu7.example", true},
+		{Config{APIKeys: []string{"k"}}, "gpu7.example", true},
+	} {
+		s, err := newSites(c.config, &net.TCPAddr{IP: net.IPv4zero})
+		if err != nil {
+			t.Fatal(err)
+		}
+		var h fasthttp.RequestHeader
+		h.SetHost(c.name + ":8000")
+		if err := s.check(&h); err != nil {
+			t.Errorf("with %+v, a program may not call %s: %v", c.config, c.name, err)
+		}
+		h.Set("Origin", "http://"+c.name+":8000")
+		if err := s.check(&h); (err == nil) != c.allowed {
+			t.Errorf("with %+v, a page of %s gets the error %v", c.config, c.name, err)
+		}
 	}
 }
 

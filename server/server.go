@@ -57,6 +57,8 @@ type Config struct {
 	// AllowedHosts are the names by which the server may be called, besides localhost and any IP address. "*" stands for
 	// all, which is the default unless the server listens on loopback and has no keys. See [ParseHost].
 	AllowedHosts []string
+	// Host, if the listener's address was given as a name, is that name. It is always allowed.
+	Host string
 	// ResponseStoreBytes is the memory for the responses that clients may fetch and go on from. With 0 none is stored.
 	ResponseStoreBytes int64
 	// Version is what /version reports.

@@ -110,7 +110,7 @@ func (c *serveCmd) Run(ctx context.Context, env *environment) error {
 	if err != nil {
 		return err
 	}
-	config.Version, config.Log = version(), env.log
+	config.Host, config.Version, config.Log = c.Host, version(), env.log
 	tracer, stopTracing, err := startTracing(ctx, c.OTLPTracesEndpoint, env)
 	if err != nil {
 		return err
@@ -136,14 +136,8 @@ func (c *serveCmd) Run(ctx context.Context, env *environment) error {
 	}
 	url := scheme + "://" + listener.Addr().String() + "/v1"
 	env.log.Info("listening", "url", url)
-	switch local := listener.Addr().(*net.TCPAddr).IP.IsLoopback(); {
-	case !local && len(config.APIKeys) == 0:
+	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() && len(config.APIKeys) == 0 {
 		env.log.Warn("anyone who can reach this address can use the model; SHUNT_API_KEY restricts it")
-	case local && len(config.APIKeys) == 0, len(config.AllowedHosts) > 0:
-		// Names are checked, and the one that the server was told to listen on is its own.
-		if own, err := server.ParseHost(c.Host); err == nil {
-			config.AllowedHosts = append(config.AllowedHosts, own)
-		}
 	}
 
 	srv := server.New(config)
