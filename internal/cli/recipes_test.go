@@ -192,6 +192,7 @@ func TestEveryRefusalIsNamedAtOnce(t *testing.T) {
 
 	for line, says := range map[string]string{
 		"serve --served-model-name a M --api-key b c":    "name the model first",
+		"serve --api-key first-key second-key":           "name the model first",
 		"serve M --model N":                              `also given as "M"`,
 		"serve M --tp 8 --dp 3 --enable-dp-attention":    "3 attention groups do not divide the 8 ranks",
 		"serve M -tp 2 -dp 2 --ep-size 8":                "it makes 4 ranks",

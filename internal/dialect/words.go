@@ -2,6 +2,8 @@ package dialect
 
 import (
 	"encoding/json"
+	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -114,11 +116,21 @@ func (t *translation) takeModelFromList() {
 		last := len(s.values) - 1
 		if last < 1 || s.inFile || !slices.Contains(listFlags, s.name) {
 			continue
-		} else if t.arguments != nil { // a wrong guess would send a key to the hub, as a model's name
+		}
+		// A wrong guess would send a key to the hub as a model's name, and print it in the error.
+		if t.arguments != nil || s.name == keyFlag && !looksLikeModel(s.values[last]) {
 			t.refuse(s.origin, "it is not clear which word is the model; name the model first")
 		}
 		t.settings[i].values, t.arguments = s.values[:last], s.values[last:]
 	}
+}
+
+// hubName matches owner/model, which a GGUF quantisation may follow.
+var hubName = regexp.MustCompile(`^[\w.-]+/[\w.-]+(:.+)?$`)
+
+func looksLikeModel(word string) bool {
+	_, err := os.Stat(word)
+	return err == nil || hubName.MatchString(word)
 }
 
 // dottedObject returns the JSON that --flag.a.b VALUE stands for. As in vLLM, a value that is no JSON is a string, and one
