@@ -194,7 +194,7 @@ func (c cache) removeRevision(revision string) (commit string, err error) {
 	for _, ref := range doomed.Refs {
 		paths = append(paths, filepath.Join("refs", ref))
 	}
-	paths = append(paths, "trees/"+doomed.Commit+".json", ".no_exist/"+doomed.Commit, "snapshots/"+doomed.Commit)
+	paths = append(paths, "trees/"+doomed.Commit+".json", ".no_exist/"+doomed.Commit, "headers/"+doomed.Commit, "snapshots/"+doomed.Commit)
 	var kept []string
 	for _, r := range all {
 		if r.Commit != doomed.Commit {

@@ -79,7 +79,12 @@ planned    aaaaaaaaaaaa             2.0 b     missing
 func TestRemoveOneRevision(t *testing.T) {
 	for _, revision := range []string{"main", commitA, commitA[:shortCommit]} {
 		m := withTwoRevisions(t)
+		write(t, m.path("headers", commitA, "m.gguf"), []byte("GGUF"))
+		write(t, m.path("headers", commitB, "m.gguf"), []byte("GGUF"))
 		removal, err := Remove(modelName, revision)
+		if headers := namesIn(m.path("headers")); !slices.Equal(headers, []string{commitB}) {
+			t.Errorf("the headers of %q are left", headers)
+		}
 		if err != nil || removal.Commit != commitA || removal.Freed <= 0 || removal.Freed > 10_000 {
 			t.Errorf("%s: got %+v and %v", revision, removal, err)
 		}
