@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 	"os"
+	"path/filepath"
 	"reflect"
 	"runtime"
 	"slices"
@@ -90,6 +91,26 @@ func generate(t *testing.T, e *engine.Engine) []int32 {
 		t.Fatal(err)
 	}
 	return tokens
+}
+
+func TestWorkersOutliveAnUpgradeOfTheFile(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux keeps a way to a replaced binary")
+	}
+	replaced := filepath.Join(t.TempDir(), "shunt")
+	if err := os.WriteFile(replaced, []byte("#!/bin/sh\nexit 1\n"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	for _, path := range []string{replaced, replaced + "-removed"} {
+		o := onCPUWorkers(&records{})
+		o.Program.Path = path
+		e, err := Start(t.Context(), tinyModel, o)
+		if err != nil {
+			t.Fatal(err)
+		}
+		generate(t, e)
+		e.Close()
+	}
 }
 
 func TestStartNeedsNoOptions(t *testing.T) {

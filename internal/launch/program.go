@@ -9,7 +9,7 @@ import (
 	"github.com/shunt/shunt/internal/cluster"
 )
 
-// Program is a binary that can be started again as a helper. Its main function must call WorkerProgram.Run if IsWorker.
+// Program is the running binary, which can be started again as a helper. Its main function must call WorkerProgram.Run if IsWorker.
 type Program struct {
 	Path string
 	// Version and Command must be the same on all nodes.
@@ -21,9 +21,24 @@ type Program struct {
 // Child returns a command that runs the program with one more variable, as NAME=value. It gets none of this process's
 // arguments, and none of its secrets. The role is only for those who list processes.
 func (p *Program) Child(role, variable string) *exec.Cmd {
-	cmd := exec.Command(p.Path, role)
+	cmd := exec.Command(p.image(), role)
+	cmd.Args[0] = p.Path
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), p.isSecret), variable)
 	return cmd
+}
+
+// image returns a path to the code that this process runs, even once an upgrade has replaced or removed its file. It
+// prefers Path, which gives a child its name in the lists of processes.
+func (p *Program) image() string {
+	const self = "/proc/self/exe"
+	running, err := os.Stat(self)
+	if err != nil {
+		return p.Path
+	}
+	if onDisk, err := os.Stat(p.Path); err == nil && os.SameFile(running, onDisk) {
+		return p.Path
+	}
+	return self
 }
 
 // secretVariables hold credentials that only the parent uses.
