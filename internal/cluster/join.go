@@ -43,8 +43,7 @@ func credentials(token string) (*tls.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	key := ed25519.NewKeyFromSeed(seed)
-	return pinned.Config(key, key.Public().(ed25519.PublicKey))
+	return pinned.Shared(seed)
 }
 
 // hello asks to join with one rank.

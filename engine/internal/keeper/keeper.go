@@ -12,7 +12,6 @@ package keeper
 
 import (
 	"context"
-	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
@@ -48,8 +47,7 @@ const handshakePatience = 10 * time.Second
 // credentials serve both sides. The key reaches the leader in the Memory's Handle, by way of the node's workers.
 func credentials(key string) (*tls.Config, error) {
 	seed := sha256.Sum256([]byte(key))
-	private := ed25519.NewKeyFromSeed(seed[:])
-	return pinned.Config(private, private.Public().(ed25519.PublicKey))
+	return pinned.Shared(seed[:])
 }
 
 // Listen begins to take orders from another node, and completes the Memory's Handle. Close closes the listener.

@@ -1,7 +1,6 @@
 package transfer
 
 import (
-	"crypto/ed25519"
 	"crypto/hmac"
 	"crypto/pbkdf2"
 	"crypto/sha256"
@@ -36,8 +35,7 @@ func NewSecret(token string) (*Secret, error) {
 	if err != nil {
 		return nil, err
 	}
-	key := ed25519.NewKeyFromSeed(mac(seed, "tls"))
-	config, err := pinned.Config(key, key.Public().(ed25519.PublicKey))
+	config, err := pinned.Shared(mac(seed, "tls"))
 	return &Secret{tls: config, signing: mac(seed, "tickets")}, err
 }
 

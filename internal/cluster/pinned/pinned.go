@@ -35,6 +35,12 @@ func Config(key ed25519.PrivateKey, trusted ...ed25519.PublicKey) (*tls.Config, 
 	}, nil
 }
 
+// Shared is the Config of parties that all derive one key from a seed of [ed25519.SeedSize] bytes, and trust only that.
+func Shared(seed []byte) (*tls.Config, error) {
+	key := ed25519.NewKeyFromSeed(seed)
+	return Config(key, key.Public().(ed25519.PublicKey))
+}
+
 // Peer returns the index of the other side's key, or -1.
 func Peer(s tls.ConnectionState, keys []ed25519.PublicKey) int {
 	return slices.IndexFunc(keys, func(key ed25519.PublicKey) bool {
