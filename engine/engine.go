@@ -18,6 +18,7 @@
 //	protocol    what the leader and the ranks say to each other
 //	supervisor  starting ranks, their failures, and recovery
 //	eplb        when experts move
+//	overlap     which steps run in two halves
 package engine
 
 import (

@@ -18,8 +18,7 @@ import (
 const maxID = 1 << 24
 
 // Load reads a tokenizer.json or Kimi's tiktoken.model, given its path or its folder, or a GGUF file's tokenizer.
-// In a folder with both it takes
-// the first. With neither, the error is [fs.ErrNotExist].
+// In a folder with both files it takes tokenizer.json. With neither, the error is [fs.ErrNotExist].
 func Load(path string) (*Tokenizer, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() || modeldir.IsGGUF(path) {
 		name := "tokenizer.json"

@@ -39,7 +39,7 @@ const (
 // root is the whole command line. A command has a method Run(context.Context, *environment) error, whose context ends
 // at the first SIGINT or SIGTERM.
 type root struct {
-	Serve  serveCmd  `cmd:"" help:"Serve a model over OpenAI's HTTP API."`
+	Serve  serveCmd  `cmd:"" help:"Serve a model over OpenAI's and Anthropic's HTTP APIs."`
 	Batch  batchCmd  `cmd:"" help:"Run a file of requests, and write a file of results."`
 	Chat   chatCmd   `cmd:"" help:"Talk to a model in the terminal."`
 	Doctor doctorCmd `cmd:"" help:"Check this host, and say what to do about what is wrong."`
