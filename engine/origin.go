@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -56,6 +57,9 @@ func hashProgram() ([]byte, error) {
 	path, err := os.Executable()
 	if err != nil {
 		return nil, err
+	}
+	if runtime.GOOS == "linux" {
+		path = "/proc/self/exe" // the code that runs, even if an upgrade has replaced its file
 	}
 	file, err := os.Open(path)
 	if err != nil {
