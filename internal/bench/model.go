@@ -181,6 +181,7 @@ func (b *modelBench) prefill(ctx context.Context, length int) (ModelResult, erro
 	if err != nil {
 		return ModelResult{}, err
 	}
+	steps = slices.DeleteFunc(steps, func(s timedStep) bool { return s.PrefillTokens == 0 }) // such as one that only copies a snapshot
 	return b.result(ModelResult{Phase: "prefill", Sequences: 1, PromptLen: length}, began, steps, b.model.LeastAttentionFLOPs(length)), nil
 }
 
