@@ -50,14 +50,16 @@ func TestEstimatesAreNearTheMeasuredFigures(t *testing.T) {
 	}
 }
 
-// Qwen3.5-35B-A3B's draft layer has 0.84 billion parameters, and two KV heads of 256 channels.
+// Qwen3.5-35B-A3B's draft layer has 0.84 billion parameters, and two KV heads of 256 channels. Each rank also gives it a copy of the
+// head in int8: 248,320 rows of 2,048 bytes, and a BF16 scale for every 32.
 func TestPlanCountsADraftLayer(t *testing.T) {
 	config, load := engine.Config{Model: shapes + "qwen3.5-35b-a3b"}, Load{Decode: []int{1}, PromptLen: 8, OutputLen: 8}
 	without := size(t, config, h100s(2), load)
 	config.DraftLayers = true
 	with := size(t, config, h100s(2), load)
 	added := with.Memory.Devices[0].Weights - without.Memory.Devices[0].Weights
-	if !near(float64(with.DrafterBytes), 1.69e9, 0.01) || with.DrafterCacheBytes != 2048 || !near(float64(added), 1.69e9-0.805e9, 0.01) {
+	const whole = 1.69e9 + 248320*2048*(1+2.0/32)
+	if !near(float64(with.DrafterBytes), whole, 0.01) || with.DrafterCacheBytes != 2048 || !near(float64(added), whole-0.805e9, 0.01) {
 		t.Errorf("the drafter takes %d bytes, %d of them on one of two ranks, and %d for a token", with.DrafterBytes, added, with.DrafterCacheBytes)
 	}
 	if with.SparseLayers != 41 || with.Memory.Devices[0].CacheTokens >= without.Memory.Devices[0].CacheTokens || with.Steps[0].Seconds != without.Steps[0].Seconds {
