@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"log/slog"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -18,8 +19,10 @@ import (
 const (
 	stressHidden, stressTopK, stressRows, stressExperts = 264, 4, 6, 24
 	// A program is this many exchanges with nothing between them but stalls.
-	stressRounds = 60
-	stallRows    = 1024
+	programExchanges = 60
+	// Progress is logged after every so many exchanges, which have 4,000 rounds.
+	loggedExchanges = 25 * programExchanges
+	stallRows       = 1024
 	// Three exchanges stall before each of the 4 calls of two in low-latency mode, and twice in each round of the third.
 	stressStalls = 2*4 + 2*stressRows
 )
@@ -52,14 +55,14 @@ func StressConfigs(domains ...int) iter.Seq2[string, ep.Config] {
 
 // Stress runs one rank's part of at least the given exchanges, back to back, and checks every row. Both low-latency buffers
 // are in flight at once, around a pipeline of throughput mode's rounds, and each rank stalls at random, so that the others get a whole
-// call ahead. The experts return what they are given.
+// call ahead. The experts return what they are given. In a long test, rank 0 logs its progress to slog's default.
 func Stress(b ops.Backend, link ep.Link, ready Barrier, exchanges int) error {
 	a := &ops.Arena{Backend: b}
 	s := &stress{
 		x: ep.NewExchange(a, link), random: rand.New(rand.NewPCG(uint64(link.Rank), 3)),
-		counts: a.New(ops.I32, stressRounds, 1), stalls: a.New(ops.I32, stressStalls*stressRounds/3, 1),
-		rows: a.New(ops.BF16, stressRounds, stressRows, stressHidden), out: a.New(ops.BF16, stressRounds, stressRows, stressHidden),
-		ids: a.New(ops.I32, stressRounds, stressRows, stressTopK), weights: a.New(ops.F32, stressRounds, stressRows, stressTopK),
+		counts: a.New(ops.I32, programExchanges, 1), stalls: a.New(ops.I32, stressStalls*programExchanges/3, 1),
+		rows: a.New(ops.BF16, programExchanges, stressRows, stressHidden), out: a.New(ops.BF16, programExchanges, stressRows, stressHidden),
+		ids: a.New(ops.I32, programExchanges, stressRows, stressTopK), weights: a.New(ops.F32, programExchanges, stressRows, stressTopK),
 	}
 	list, err := s.describe(a)
 	var program ops.Program
@@ -69,9 +72,12 @@ func Stress(b ops.Backend, link ep.Link, ready Barrier, exchanges int) error {
 	if err = cmp.Or(err, ready()); err != nil {
 		return err
 	}
-	for done := 0; done < exchanges; done += stressRounds {
+	for done := 0; done < exchanges; done += programExchanges {
 		if err := s.run(a, program); err != nil {
 			return fmt.Errorf("rank %d, after %d exchanges: %w", link.Rank, done, err)
+		}
+		if checked := done + programExchanges; link.Rank == 0 && checked%loggedExchanges == 0 {
+			slog.Info("every row was right", "exchanges", checked, "compact", link.Config.Compact)
 		}
 	}
 	return nil
@@ -106,7 +112,7 @@ func (s *stress) describe(a *ops.Arena) (list []ops.Op, err error) {
 		return ep.Tokens{Rows: ops.Count{Live: s.counts.At(i), Max: stressRows}, Hidden: s.rows.At(i), IDs: s.ids.At(i), Weights: s.weights.At(i)}
 	}
 	sum := func(i int) ep.Sum { return ep.Sum{Scale: 1, Out: s.out.At(i)} }
-	for first := 0; first < stressRounds; first += 3 {
+	for first := 0; first < programExchanges; first += 3 {
 		var handles [2]*ep.Handle
 		for i := range handles {
 			if handles[i], err = s.x.LowLatency(i, tokens(first+i)); err != nil {
@@ -130,7 +136,7 @@ func (s *stress) describe(a *ops.Arena) (list []ops.Op, err error) {
 }
 
 func (s *stress) run(a *ops.Arena, program ops.Program) error {
-	counts, stalls := make([]int32, stressRounds), make([]int32, s.stalls.Len())
+	counts, stalls := make([]int32, programExchanges), make([]int32, s.stalls.Len())
 	rows, ids, weights := make([]ops.BFloat16, s.rows.Len()), make([]int32, s.ids.Len()), make([]float32, s.weights.Len())
 	for i := range counts {
 		counts[i] = s.random.Int32N(stressRows + 1)
@@ -141,7 +147,7 @@ func (s *stress) run(a *ops.Arena, program ops.Program) error {
 	for i := range rows {
 		rows[i] = ops.ToBF16(float32(s.random.IntN(17) - 8))
 	}
-	factors := make([]float32, stressRounds*stressRows)
+	factors := make([]float32, programExchanges*stressRows)
 	for row := range factors {
 		chosen := 1 + row/stressRows%stressTopK // so some exchanges have several tokens in a compact round
 		for k, expert := range s.random.Perm(stressExperts)[:stressTopK] {

@@ -20,6 +20,11 @@ func TestCUDAIPC(t *testing.T) {
 	ranktest.Conformance(t, ranktest.Options{Ranks: 4}, ranktest.Suite{Backend: backendtest.GPU(t, cuda.Options{}), Open: peer.Open})
 }
 
+// Processes take turns on a card, so a long stress test needs the fewest.
+func TestCUDAIPCPair(t *testing.T) {
+	ranktest.Conformance(t, ranktest.Options{Ranks: 2}, ranktest.Suite{Backend: backendtest.GPU(t, cuda.Options{}), Open: peer.Open, Select: ranktest.Named()})
+}
+
 func TestAllRanksNameADisagreement(t *testing.T) {
 	ranktest.Run(t, ranktest.Options{Ranks: 2}, func(t *testing.T, g ep.Group) {
 		transport, err := peer.Open(t.Context(), backendtest.CPU(t), g)

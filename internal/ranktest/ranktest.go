@@ -6,6 +6,7 @@ package ranktest
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log/slog"
@@ -122,6 +123,10 @@ func command(t *testing.T, o Options, rank int) *exec.Cmd {
 	var levels, args []string
 	for name := range strings.SplitSeq(t.Name(), "/") {
 		levels = append(levels, "^"+regexp.QuoteMeta(name)+"$")
+	}
+	// The further levels of -run pick among the ranks' subtests. With alternatives, those may be meant for another test.
+	if asked := flag.Lookup("test.run").Value.String(); !strings.Contains(asked, "|") && strings.Count(asked, "/") >= len(levels) {
+		levels = append(levels, strings.Split(asked, "/")[len(levels):]...)
 	}
 	if o.Prefix != nil {
 		args = o.Prefix(rank)

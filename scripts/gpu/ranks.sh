@@ -1,5 +1,5 @@
 # Several ranks on the one card.
-# "transports", "stress", "served" and "recovery" need NVSHMEM, nvcc, and NCCL 2.30.7 or newer.
+# "transports", "stress", "stress_nvshmem", "served" and "recovery" need NVSHMEM, nvcc, and NCCL 2.30.7 or newer.
 
 part_exchange() {
 	shunt bench ep --ep-size 8
@@ -37,6 +37,20 @@ part_transports() {
 part_stress() {
 	SHUNT_EXCHANGES=37500 run_tests ep/internal/wire BackToBack
 }
+
+# between_processes PACKAGE TEST runs as many between two processes, and then 6,000 exchanges in compact rounds. A process that waits
+# spins until its time slice ends, which happens about once a round. The last line of progress shows that all have run.
+between_processes() {
+	local run
+	for run in stress:37500 compact_stress:6000; do
+		(cd "$1" && SHUNT_EXCHANGES=${run#*:} "$bin/${1##*/}.test" -test.v -test.timeout 9m -test.run "$2/^${run%:*}\$") |
+			awk -v last="exchanges=${run#*:} " '{ print; fflush() } index($0, last) { ended = 1 } END { exit !ended }'
+	done
+}
+
+part_stress_ipc() { between_processes ep/peer TestCUDAIPCPair; }
+
+part_stress_nvshmem() { between_processes ep/internal/wire 'TestConformance/^nvshmem-puts$/ranks=2'; }
 
 # Serves a tiny model over each path between two processes on the card. Here a path that the host lacks is a failure.
 part_served() {
