@@ -16,6 +16,8 @@ glibc=2.28
 packages=(gcc_impl_linux-64=14 gcc_impl_linux-aarch64=14 "sysroot_linux-64=$glibc" "sysroot_linux-aarch64=$glibc" qemu-execve-aarch64=10.2.2)
 declare -A triples=([amd64]=x86_64-conda-linux-gnu [arm64]=aarch64-conda-linux-gnu)
 clean_suite=bookworm
+# What a user is told to read or to copy. deploy/Dockerfile needs the source, so it is not among them.
+documents=(README.md CHANGELOG.md CONTRIBUTING.md docs deploy/{grafana.json,kubernetes,serve.sbatch,shunt.service})
 model=$PWD/models/testdata/olmoe
 out=$PWD/build/release
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/shunt-ci/$(echo "${packages[*]}" | cksum | cut -d' ' -f1)
@@ -50,7 +52,7 @@ build() {
 		go build -trimpath -buildvcs=false -o "$folder/shunt" \
 		-ldflags "-s -X $module/internal/cli.release=$version -X $module/ep/nccl.builtFor=$nccl" ./cmd/shunt
 	scripts/release/notices.sh "$folder/shunt" >"$folder/THIRD_PARTY_NOTICES"
-	cp -r LICENSE README.md docs "$folder"
+	cp -r --parents LICENSE "${documents[@]}" "$folder"
 	mkdir "$folder/completions"
 	for shell in bash zsh fish; do
 		"$scratch/amd64/shunt" completion $shell >"$folder/completions/shunt.$shell"
@@ -81,8 +83,9 @@ package() {
 	install -D -m 644 "$from/completions/shunt.bash" "$root/usr/share/bash-completion/completions/shunt"
 	install -D -m 644 "$from/completions/shunt.zsh" "$root/usr/share/zsh/vendor-completions/_shunt"
 	install -D -m 644 "$from/completions/shunt.fish" "$root/usr/share/fish/vendor_completions.d/shunt.fish"
-	install -D -m 644 -t "$doc" "$from/README.md"
-	install -D -m 644 -t "$doc/docs" "$from"/docs/*
+	mkdir -p "$doc"
+	cp -r --parents "${documents[@]}" "$doc"
+	chmod -R u=rwX,go=rX "$doc"
 	# Minimal systems drop all of a package's documents but this one.
 	cat "$from/THIRD_PARTY_NOTICES" <(printf '\n\nThe licence of shunt itself:\n\n') "$from/LICENSE" >"$doc/copyright"
 	mkdir "$root/DEBIAN"
