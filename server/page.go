@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"embed"
 	"encoding/base64"
+	"net/http"
 	"strings"
 )
 
@@ -52,5 +53,17 @@ func page(x *exchange) error {
 	x.http.Response.Header.Set("Content-Security-Policy", pagePolicy)
 	x.http.Response.Header.Set("Cache-Control", "no-cache")
 	x.http.Response.SetBodyRaw(x.compress(pageBody))
+	return nil
+}
+
+// toPage answers a browser that opens the base URL, which is the address that the log shows. Its target is relative, since a
+// proxy may have put the server under a path.
+func toPage(x *exchange) error {
+	target := "./"
+	if strings.HasSuffix(string(x.http.Path()), "/") {
+		target = "../"
+	}
+	x.http.Response.Header.Set("Location", target)
+	x.http.SetStatusCode(http.StatusFound)
 	return nil
 }

@@ -16,6 +16,9 @@ func TestStatus(t *testing.T) {
 	if policy := a.header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(a.body, "://") {
 		t.Errorf("the page may use an outside asset; its policy is %q", policy)
 	}
+	for _, base := range []string{"/v1", "/v1/"} { // as the log shows it, for a user to click on
+		f.do("GET "+base, "").expect(t, 200, "<title>shunt</title>")
+	}
 	f.do("GET /status", "").expect(t, 503, "model_loading")
 
 	f.with(scripted.Saying("x"))

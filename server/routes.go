@@ -51,6 +51,7 @@ var own = wireFormat{errorBody: openAI.errorBody, routes: map[string]route{
 	"/metrics": {method: http.MethodGet, handle: scrape, open: true, quiet: true, early: true},
 	"/status":  {method: http.MethodGet, handle: status, quiet: true},
 	"/":        {method: http.MethodGet, handle: page, open: true, early: true},
+	"/v1":      {method: http.MethodGet, handle: toPage, open: true, early: true},
 
 	"/reset_prefix_cache": {method: http.MethodPost, handle: resetPrefixCache},
 }}
