@@ -130,11 +130,17 @@ func run(ctx context.Context, args []string, env *environment) int {
 
 	var line root
 	answered := false
-	command, notes, err := parse(newParser(ctx, &line, env, func() { answered = true }), args)
+	parser := newParser(ctx, &line, env, func() { answered = true })
+	if len(args) == 0 {
+		parser.Stdout = queue
+		_, _ = parser.Parse([]string{"--help"}) // its error is that the command is missing
+		return exitUsage
+	}
+	command, notes, err := parse(parser, args)
 	if answered {
 		return exitDone
 	} else if err != nil {
-		fmt.Fprintf(queue, "shunt: %v\nRun shunt --help for the commands and their flags.\n", err)
+		fmt.Fprintf(queue, "shunt: %v\nRun %s --help for the usage.\n", err, dialect.Command(parser.Model.Node, args).FullPath())
 		return exitUsage
 	}
 

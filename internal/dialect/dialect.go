@@ -75,6 +75,12 @@ func Translate(program *kong.Node, args []string) (Line, error) {
 	return Line{Args: args, Notes: t.notes}, nil
 }
 
+// Command returns the command that args name, as far as they name one.
+func Command(program *kong.Node, args []string) *kong.Node {
+	command, _, _ := findCommand(program, args)
+	return command
+}
+
 // findCommand separates the words that name a command from all others. Flags of the whole program may stand before them.
 func findCommand(command *kong.Node, args []string) (_ *kong.Node, path, rest []string) {
 	for len(args) > 0 && !command.Leaf() {
