@@ -35,7 +35,7 @@ func mappedDriver() string {
 // Compiler returns an NVRTC that compiles the kernels for some cards, or for all if none is named. Where no driver starts,
 // it returns the newest.
 func Compiler(cards ...int) (Component, error) {
-	c, err := nvrtc.Find(newestMajor(), capabilitiesOf(cards)...)
+	c, err := nvrtc.Find(NewestMajor(), capabilitiesOf(cards)...)
 	if err != nil {
 		return Component{}, err
 	}
@@ -44,7 +44,7 @@ func Compiler(cards ...int) (Component, error) {
 
 // ToolkitCompiler is Compiler for the nvcc that compiles the kernels which include a library's headers.
 func ToolkitCompiler(ctx context.Context, cards ...int) (Component, error) {
-	c, err := nvcc.Find(ctx, newestMajor(), capabilitiesOf(cards)...)
+	c, err := nvcc.Find(ctx, NewestMajor(), capabilitiesOf(cards)...)
 	return Component{Path: c.Path, Major: c.Major, Minor: c.Minor}, err
 }
 
@@ -65,7 +65,8 @@ func capabilitiesOf(cards []int) (capabilities []int) {
 	return capabilities
 }
 
-func newestMajor() int {
+// NewestMajor returns the newest major version of CUDA that the driver supports or, without a driver, that shunt knows of.
+func NewestMajor() int {
 	const newestKnown = 13
 	d, _ := Driver()
 	return cmp.Or(d.Major, newestKnown)

@@ -20,10 +20,7 @@ const (
 func Find() dl.Installation { return dl.Describe(load()) }
 
 // load's library must not be bound if it comes with an error.
-var load = sync.OnceValues(func() (dl.Copy, error) {
-	driver, _ := cuda.Driver() // without one, any CUDA major will do
-	return loadLibrary(driver.Major, hostGuard())
-})
+var load = sync.OnceValues(func() (dl.Copy, error) { return loadLibrary(cuda.NewestMajor(), hostGuard()) })
 
 func loadLibrary(newestCUDA int, g guard) (dl.Copy, error) {
 	library, err := dl.Search{Variable: libraryVariable, Name: libraryName, NewestCUDA: newestCUDA}.Open()
@@ -31,7 +28,7 @@ func loadLibrary(newestCUDA int, g guard) (dl.Copy, error) {
 		if errors.Is(err, dl.ErrAbsent) {
 			err = fmt.Errorf("%w.\nInstall it with `pip install --target ~/.local/lib/python3/nccl-packages nvidia-nccl-cu%d` "+
 				"or `conda install -c conda-forge nccl`, or point %s at one",
-				err, max(newestCUDA, 12), libraryVariable)
+				err, newestCUDA, libraryVariable)
 		}
 		return dl.Copy{}, err
 	}

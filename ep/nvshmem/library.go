@@ -22,17 +22,14 @@ const (
 // no GPU. libnvshmem_device.a, if installed, lies in the folder of Path. A library that is refused is described too.
 func Find() dl.Installation { return dl.Describe(load()) }
 
-var load = sync.OnceValues(func() (dl.Copy, error) {
-	driver, _ := cuda.Driver() // without one, any CUDA major will do
-	return loadLibrary(driver.Major)
-})
+var load = sync.OnceValues(func() (dl.Copy, error) { return loadLibrary(cuda.NewestMajor()) })
 
 func loadLibrary(newestCUDA int) (dl.Copy, error) {
 	library, err := dl.Search{Variable: libraryVariable, Name: libraryName, NewestCUDA: newestCUDA}.Open()
 	if errors.Is(err, dl.ErrAbsent) {
 		return dl.Copy{}, fmt.Errorf("%w.\nInstall it with `pip install --target ~/.local/lib/python3/nvshmem-packages nvidia-nvshmem-cu%d` "+
 			"or `conda install -c conda-forge libnvshmem-dev`, or point %s at one",
-			err, max(newestCUDA, 12), libraryVariable)
+			err, newestCUDA, libraryVariable)
 	} else if err != nil {
 		return dl.Copy{}, err
 	}
