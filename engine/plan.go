@@ -23,7 +23,7 @@ type Plan struct {
 	Advice string `json:"advice,omitempty"`
 
 	// SequenceSlots and StepTokens are the most sequences that one attention group runs, and the most tokens in its step.
-	SequenceSlots int `json:"sequence_slots"`
+	SequenceSlots int `json:"seats"`
 	StepTokens    int `json:"step_tokens"`
 	// OverlapDecodeTokens and OverlapPrefillTokens are those of Config, or 0 if no step will overlap. OverlapForced says that all
 	// steps which are so large will.

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/shunt/shunt/cpu"
 	"github.com/shunt/shunt/cuda"
@@ -171,6 +174,18 @@ func TestPlanKeepsTheCacheApart(t *testing.T) {
 	}
 	if small, large := plan(1024), plan(2048); small.Fixed <= 0 || large.Fixed != small.Fixed || large.Cache != 2*small.Cache {
 		t.Errorf("got %+v, and with twice the cache %+v", small, large)
+	}
+}
+
+// The plan's fields belong to package engine, where nothing shows that scripts read them.
+func TestFormatKeepsThePlansFields(t *testing.T) {
+	text, err := json.Marshal(Report{Model: Model{Plan: engine.Plan{Devices: make([]engine.DevicePlan, 1)}}})
+	dltest.Expect(t, err)
+	for _, field := range strings.Fields("context wanted_context seats step_tokens devices.0.free devices.0.fixed devices.0.cache " +
+		"devices.0.weights devices.0.windows devices.0.cache_tokens") {
+		if !gjson.GetBytes(text, "model.plan."+field).Exists() {
+			t.Errorf("format 1 has %s, which %s lacks", field, text)
+		}
 	}
 }
 
