@@ -124,18 +124,32 @@ func isHarmless(c *weights.Checkpoint, name string) bool {
 // checkTiedHead compares a sample of the head that some tied checkpoints keep. If it is no copy of the embedding,
 // transformers uses it in spite of the config.
 func (m *Model) checkTiedHead(c *weights.Checkpoint) error {
-	const samples, sampleSize = 16, 256
-	head, _ := c.Tensor(m.arch.Names.Head + ".weight")
+	head, kept := c.Tensor(m.arch.Names.Head + ".weight")
 	embedding, _ := c.Tensor(m.newLoader(c).parts(m.embedding)[0].Module + ".weight")
-	if !m.arch.TiedHead || head.DType != embedding.DType || len(head.Data) != len(embedding.Data) {
-		return nil
-	}
-	for i := range samples {
-		first := len(head.Data) / samples * i
-		end := min(first+sampleSize, len(head.Data))
-		if !bytes.Equal(head.Data[first:end], embedding.Data[first:end]) {
-			return fmt.Errorf("tie_word_embeddings is true, and tensor %s differs from %s; set it to false to use both", head.Name, embedding.Name)
-		}
+	if m.arch.TiedHead && kept && differ(someRows(head, m.Vocab), someRows(embedding, m.Vocab)) {
+		return fmt.Errorf("tie_word_embeddings is true, and tensor %s differs from %s; set it to false to use both", head.Name, embedding.Name)
 	}
 	return nil
+}
+
+// someRows returns a few of a matrix's rows, evenly spread.
+func someRows(t weights.Tensor, rows int) weights.Tensor {
+	const samples = 16
+	sample, size := weights.Tensor{DType: t.DType}, len(t.Data)/rows
+	for i := range samples {
+		sample.Data = append(sample.Data, t.Data[i*rows/samples*size:][:size]...)
+	}
+	return sample
+}
+
+// differ reports whether two tensors are further apart than rounding to either's type would put them. A quantised one is compared
+// only with its like.
+func differ(a, b weights.Tensor) bool {
+	if a.DType == b.DType {
+		return !bytes.Equal(a.Data, b.Data)
+	}
+	const bf16Step, leastF16 = 0x1p-7, 0x1p-24
+	x, xErr := a.Float32()
+	y, yErr := b.Float32()
+	return xErr == nil && yErr == nil && !slices.EqualFunc(x, y, func(x, y float32) bool { return max(x-y, y-x) <= max(x, -x)*bf16Step+leastF16 })
 }

@@ -31,12 +31,18 @@ func check(t *testing.T, name, dir string, changes object) error {
 // withTensors returns a folder with a tiny checkpoint's weights, and some more BF16 vectors.
 func withTensors(t *testing.T, name string, more map[string][]byte) string {
 	t.Helper()
+	return withTensorsOf(t, name, "BF16", more)
+}
+
+func withTensorsOf(t *testing.T, name, dtype string, more map[string][]byte) string {
+	t.Helper()
+	size := map[string]int{"BF16": 2, "F32": 4}[dtype]
 	file := must(os.ReadFile(filepath.Join("testdata", name, "model.safetensors")))
 	end := 8 + binary.LittleEndian.Uint64(file)
 	header, data := object{}, file[end:]
 	must(0, json.Unmarshal(file[8:end], &header))
 	for tensor, values := range more {
-		header[tensor] = object{"dtype": "BF16", "shape": []int{len(values) / 2}, "data_offsets": []int{len(data), len(data) + len(values)}}
+		header[tensor] = object{"dtype": dtype, "shape": []int{len(values) / size}, "data_offsets": []int{len(data), len(data) + len(values)}}
 		data = append(data, values...)
 	}
 	dir, text := t.TempDir(), must(json.Marshal(header))
@@ -97,10 +103,14 @@ func TestTiedHeadMustBeTheEmbedding(t *testing.T) {
 	original := must(weights.Open("testdata/granitemoe"))
 	defer original.Close()
 	embedding, _ := original.Tensor("model.embed_tokens.weight")
-	head := slices.Clone(embedding.Data)
-	wantError(t, check(t, "granitemoe", withTensors(t, "granitemoe", map[string][]byte{"lm_head.weight": head}), nil), "")
-	slices.Reverse(head)
-	wantError(t, check(t, "granitemoe", withTensors(t, "granitemoe", map[string][]byte{"lm_head.weight": head}), nil), "tie_word_embeddings is true")
+	for dtype, head := range map[string][]byte{"BF16": slices.Clone(embedding.Data), "F32": ops.Bytes(must(embedding.Float32()))} {
+		withHead := func() error {
+			return check(t, "granitemoe", withTensorsOf(t, "granitemoe", dtype, map[string][]byte{"lm_head.weight": head}), nil)
+		}
+		wantError(t, withHead(), "")
+		slices.Reverse(ops.Elems[uint32](head))
+		wantError(t, withHead(), "tie_word_embeddings is true")
+	}
 }
 
 // A file may change at any time after it is opened: before a shard has loaded, or before an expert moves.

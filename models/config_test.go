@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -15,6 +16,9 @@ import (
 )
 
 type object = map[string]any
+
+// null is a value that edited writes, where nil removes the key.
+var null *int
 
 // edited returns a folder with a tiny checkpoint's config, changed. A nil value removes a key.
 func edited(t *testing.T, family string, changes map[string]any) string {
@@ -172,6 +176,21 @@ func TestFamiliesRefuseWhatTheyDoNotImplement(t *testing.T) {
 		{"mixtral", "norm_topk_prob", false},
 		{"glm4_moe", "swiglu_limit", 10},
 		{"gpt_oss", "swiglu_alpha", 1},
+		{"gpt_oss", "sliding_window", null},
+		{"deepseek_v3", "norm_topk_prob", null},
+		{"deepseek_v3", "rope_interleave", null},
+		{"deepseek_v32", "sliding_window", 8},
+		{"deepseek_v4", "partial_rotary_factor", 1},
+		{"olmoe", "clip_qkv", 8},
+		{"minimax_m2", "sliding_window", 8},
+		{"glm4_moe", "partial_rotary_factor", 0.499},
+		{"glm5_next_text", "linear_attn_config", object{"safe_gate": false}},
+		{"glm5_next_text", "hc_eps", -1},
+		{"kimi_linear", "use_grouped_topk", false},
+		{"nemotron_h", "mamba_dt_limit", []float64{0.001, 100}},
+		{"gemma4_text", "partial_rotary_factor", 0.5},
+		{"gemma4_text", "rope_parameters", forBothTypes(object{"rope_type": "default", "rope_theta": 1e4, "alpha": 1000})},
+		{"laguna", "rope_parameters", forBothTypes(object{"rope_type": "yarn", "rope_theta": 1e4, "factor": 4, "attn_factor": 0.88})},
 	} {
 		_, err := Open(edited(t, c.family, object{c.key: c.value}), Precision{})
 		if err == nil || !strings.Contains(err.Error(), c.key) {
@@ -180,8 +199,48 @@ func TestFamiliesRefuseWhatTheyDoNotImplement(t *testing.T) {
 	}
 }
 
+func TestDecaysWithoutAFloorAreRefused(t *testing.T) {
+	_, err := Open(edited(t, "glm5_next_text", object{"linear_attn_config": nil, "linear_lower_bound": null}), Precision{})
+	wantError(t, err, "linear_lower_bound is null")
+}
+
+func forBothTypes(rope object) object {
+	return object{"full_attention": rope, "sliding_attention": rope}
+}
+
+// transformers and vLLM read each pair of configs as the same model.
+func TestSpellingsOfOneModel(t *testing.T) {
+	yarn := func(trained int) object {
+		return object{"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": trained}
+	}
+	for name, c := range map[string]struct {
+		family    string
+		got, want object
+	}{
+		"a window of null": {"qwen3_moe", object{"use_sliding_window": true, "sliding_window": null}, object{"use_sliding_window": false}},
+		"the trained context at the top level": {
+			"qwen3_moe", object{"rope_scaling": yarn(512), "original_max_position_embeddings": 64}, object{"rope_scaling": yarn(64)},
+		},
+		"stale numbers beside a text_config": {"qwen3_5_moe", object{"rms_norm_eps": 0.5, "rope_parameters": object{"rope_theta": 7}}, nil},
+		"null beside a text_config":          {"gemma4", object{"sliding_window": null}, nil},
+	} {
+		got, want := must(Open(edited(t, c.family, c.got), Precision{})).arch, must(Open(edited(t, c.family, c.want), Precision{})).arch
+		if !reflect.DeepEqual(got, want) {
+			t.Errorf("%s gives\n%+v, want\n%+v", name, got, want)
+		}
+	}
+}
+
+func TestMLAGainGoesWithAnyScaling(t *testing.T) {
+	linear := object{"rope_type": "linear", "factor": math.E, "mscale_all_dim": 10}
+	if got := must(Open(edited(t, "deepseek_v3", object{"rope_scaling": linear}), Precision{})).arch.RoPE.MLAGain; math.Abs(got-4) > 1e-9 {
+		t.Errorf("got %g, want 4", got)
+	}
+}
+
 func TestIgnoredFeatureIsFoundInTheTextConfig(t *testing.T) {
 	config := strings.Replace(string(must(os.ReadFile("testdata/kimi_k25/config.json"))), `"kv_lora_rank"`, `"index_topk": 2048, "kv_lora_rank"`, 1)
+	config = strings.Replace(config, "{", `{"index_topk": null,`, 1)
 	_, err := Open(folderWith(t, []byte(config)), Precision{})
 	wantError(t, err, "index_topk is set, and shunt does not implement sparse attention for kimi_k25")
 }

@@ -102,7 +102,7 @@ func TestFP8CacheIsHalfTheSize(t *testing.T) {
 }
 
 func TestCacheSizesAreThoseAllocated(t *testing.T) {
-	for _, name := range []string{"gpt_oss", "deepseek_v3", "qwen3_next", "deepseek_v4", "minimax_m3_vl", "deepseek_v4", "minimax_m3_vl", "mixtral-gptq-zero-points"} {
+	for _, name := range []string{"gpt_oss", "deepseek_v3", "qwen3_next", "deepseek_v4", "minimax_m3_vl", "mixtral-gptq-zero-points"} {
 		m := must(Open(filepath.Join("testdata", name), Precision{Cache: "fp8"}))
 		size := func(c ShardConfig) int64 {
 			var plan ops.Arena

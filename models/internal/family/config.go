@@ -1,13 +1,8 @@
 package family
 
 import (
-	"bytes"
-	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 	"strings"
 )
@@ -15,6 +10,8 @@ import (
 // config holds the settings that families share. One that is absent takes transformers' default where all
 // families have the same, and is an error elsewhere: a wrong guess would give fluent nonsense.
 type config struct {
+	settings
+
 	ModelType         string  `json:"model_type"`
 	VocabSize         int     `json:"vocab_size"`
 	HiddenSize        int     `json:"hidden_size"`
@@ -46,6 +43,7 @@ type config struct {
 
 	RopeTheta           float64      `json:"rope_theta"`
 	PartialRotaryFactor float64      `json:"partial_rotary_factor"`
+	TrainedPositions    float64      `json:"original_max_position_embeddings"`
 	RopeScaling         ropeSettings `json:"rope_scaling"`
 	RopeParameters      ropeSettings `json:"rope_parameters"`
 
@@ -53,11 +51,6 @@ type config struct {
 	TorchDType   string          `json:"torch_dtype"`
 	Quantization json.RawMessage `json:"quantization_config"`
 
-	// Nested holds the settings of the text model, in a checkpoint that also has a vision tower.
-	Nested json.RawMessage `json:"text_config"`
-
-	text           []byte
-	read           map[string]bool // the keys that decode has been asked for
 	layerTypesRead bool
 }
 
@@ -74,53 +67,29 @@ const (
 	maxPositions = 1 << 30
 )
 
-func parseConfig(text []byte) (*config, error) {
-	c := &config{text: text, read: map[string]bool{}}
-	if err := decodeJSON(text, c); err != nil { // which finds Nested
+// parseConfig takes a key as parseSettings does.
+func parseConfig(text []byte, nestedKey string) (*config, error) {
+	s, err := parseSettings(text, nestedKey)
+	if err != nil {
 		return nil, err
 	}
+	c := &config{settings: s}
 	return c, c.decode(c)
-}
-
-// decode reads settings, such as a family's own, into a struct. Those that are absent keep their values. The caller
-// answers for each key of the struct: it implements the setting, or refuses it.
-func (c *config) decode(settings any) error {
-	for _, field := range reflect.VisibleFields(reflect.TypeOf(settings).Elem()) {
-		c.read[field.Tag.Get("json")] = true
-	}
-	if c.Nested != nil {
-		if err := decodeJSON(bytes.Clone(c.Nested), settings); err != nil {
-			return fmt.Errorf("text_config: %w", err)
-		}
-	}
-	return decodeJSON(c.text, settings)
-}
-
-func decodeJSON(text []byte, settings any) error {
-	err := json.Unmarshal(text, settings)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("%s cannot be a JSON %s", cmp.Or(wrong.Field, "the file"), wrong.Value)
-	}
-	return err
 }
 
 func isSiLU(activation string) bool {
 	return activation == "" || activation == "silu" || activation == "swish"
 }
 
-func (c *config) checkDenseWidth() error {
-	return checkSize("intermediate_size", c.IntermediateSize, 8, maxWidth)
-}
-
-// want refuses any of some settings that is there, and has another value than the only one that is implemented. Numbers are float64.
-func (c *config) want(values map[string]any) error {
-	settings := c.allSettings()
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		if c.read[key] = true; settings[key].Value() != nil && !reflect.DeepEqual(settings[key].Value(), values[key]) {
-			return fmt.Errorf("%s is %s, and only %v is implemented for %s", key, settings[key].Raw, values[key], c.ModelType)
-		}
+func (c *config) wantSiLU() error {
+	if !isSiLU(c.HiddenAct) {
+		return fmt.Errorf("hidden_act is %q, and only silu is implemented", c.HiddenAct)
 	}
 	return nil
+}
+
+func (c *config) checkDenseWidth() error {
+	return checkSize("intermediate_size", c.IntermediateSize, 8, maxWidth)
 }
 
 // checkLayerList checks a setting that gives each layer one of some kinds. It may go on past the last layer, as it does when a
@@ -137,7 +106,19 @@ func (c *config) checkLayerList(key string, list []string, kinds ...string) erro
 	return nil
 }
 
-const fullAttention, linearAttention = "full_attention", "linear_attention"
+// The names that layer_types has for kinds of layer.
+const (
+	fullAttention    = "full_attention"
+	slidingAttention = "sliding_attention"
+	linearAttention  = "linear_attention"
+	indexedAttention = "indexed_attention" // which is sparse
+)
+
+// checkLayerTypes is checkLayerList for LayerTypes, which a family may have filled in from another key.
+func (c *config) checkLayerTypes(key string, kinds ...string) error {
+	c.layerTypesRead = true
+	return c.checkLayerList(key, c.LayerTypes, kinds...)
+}
 
 // layersOf says which layers are of the one kind that a family has besides full attention: by layer_types or, without
 // that, by the family's rule.
@@ -164,8 +145,10 @@ func (c *config) layersOf(kind string, rule func(layer int) bool) ([]bool, error
 func (c *config) windows(size int, rule func(layer int) bool) ([]int, error) {
 	if c.SlidingWindow != nil {
 		size = *c.SlidingWindow
+	} else if c.isNull("sliding_window") {
+		size = 0
 	}
-	windowed, err := c.layersOf("sliding_attention", rule)
+	windowed, err := c.layersOf(slidingAttention, rule)
 	windows := make([]int, len(windowed))
 	for layer := range windows {
 		if windowed[layer] {

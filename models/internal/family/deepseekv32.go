@@ -7,9 +7,6 @@ import (
 	"github.com/shunt/shunt/models/internal/arch"
 )
 
-// indexedAttention is the name that layer_types has for sparse attention.
-const indexedAttention = "indexed_attention"
-
 // deepseekV32 is deepseekV3 with DeepSeek Sparse Attention: in every layer, an indexer picks the keys that MLA attends to.
 func deepseekV32(m *model, c *config) error {
 	return setSparseMLALayers(m, c, arch.SparseMLA{}, func(int) bool { return false })
@@ -27,8 +24,8 @@ func setSparseMLALayers(m *model, c *config, sparse arch.SparseMLA, shares func(
 	if shares(0) {
 		return errors.New("indexer_types (or index_topk_pattern) has the first layer share the picks of an earlier one")
 	}
-	if c.layerTypesRead = true; c.LayerTypes != nil {
-		if err := c.checkLayerList("layer_types", c.LayerTypes, indexedAttention, "deepseek_sparse_attention"); err != nil {
+	if c.LayerTypes != nil {
+		if err := c.checkLayerTypes("layer_types", indexedAttention, "deepseek_sparse_attention"); err != nil {
 			return err
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/shunt/shunt/models/internal/arch"
@@ -13,7 +12,7 @@ import (
 
 // The layer_types of deepseekV4.
 const (
-	windowOnly        = "sliding_attention"
+	windowOnly        = slidingAttention
 	compressedSparse  = "compressed_sparse_attention"
 	heavilyCompressed = "heavily_compressed_attention"
 )
@@ -48,20 +47,16 @@ func (d *deepseekV4Settings) read(m *model, c *config) (map[string]arch.Compress
 		return nil, err
 	}
 	m.KVHeads, m.HeadDim = 1, c.HeadDim
-	d.RotaryDims = cmp.Or(d.RotaryDims, int(math.Round(float64(c.HeadDim)*c.PartialRotaryFactor)))
+	d.RotaryDims = cmp.Or(d.RotaryDims, rotaryDimsOf(c.HeadDim, c.PartialRotaryFactor))
 	if err := cmp.Or(
 		checkSize("head_dim", m.HeadDim, 32, 512), checkSize("num_key_value_heads", cmp.Or(c.KVHeads, 1), 1, 1),
 		checkSize("qk_rope_head_dim", d.RotaryDims, 16, m.HeadDim), checkSize("q_lora_rank", window.QueryRank, 8, maxWidth),
 		checkSize("o_groups", window.Groups, 1, m.Heads), checkSize("num_attention_heads", m.Heads, max(window.Groups, 1), maxHeads),
 		checkSize("o_lora_rank", window.OutRank, 8, maxWidth), checkSize("sliding_window", window.Window, 1, maxPositions),
-		checkSize("hc_mult", m.Streams.Count, 1, ops.MaxStreams), checkSize("hc_sinkhorn_iters", m.Streams.Iterations, 1, 1000),
-		checkIndexer(indexer, d.RotaryDims), d.setLayerTypes(c), d.setExperts(m, c),
+		checkHyperConnections(m.Streams), checkIndexer(indexer, d.RotaryDims), d.setLayerTypes(c), d.setExperts(m, c),
 		c.want(map[string]any{"attention_bias": false, "rope_interleave": true}),
 	); err != nil {
 		return nil, err
-	}
-	if m.Streams.Eps <= 0 {
-		return nil, errors.New("hc_eps is missing or not positive")
 	}
 	plain, stretched, err := d.ropes(m, c)
 	sparse, heavy := window, window
@@ -75,10 +70,23 @@ func (d *deepseekV4Settings) read(m *model, c *config) (map[string]arch.Compress
 	return map[string]arch.CompressedAttention{windowOnly: window, compressedSparse: sparse, heavilyCompressed: heavy}, err
 }
 
+func checkHyperConnections(s arch.Streams) error {
+	err := cmp.Or(checkSize("hc_mult", s.Count, 1, ops.MaxStreams), checkSize("hc_sinkhorn_iters", s.Iterations, 1, 100))
+	if err == nil && s.Eps <= 0 {
+		return errors.New("hc_eps is missing or not positive")
+	}
+	return err
+}
+
 // ropes returns that of the layers with only a window, and that of the others. Only the second is stretched, and YaRN leaves its
 // amplitude alone.
 func (d *deepseekV4Settings) ropes(m *model, c *config) (plain, stretched arch.RoPE, err error) {
 	main, compress := d.RoPE.Main, d.RoPE.Compress
+	for _, share := range []float64{c.PartialRotaryFactor, main.PartialRotaryFactor, compress.PartialRotaryFactor} {
+		if share != 0 && rotaryDimsOf(m.HeadDim, share) != d.RotaryDims {
+			return plain, stretched, fmt.Errorf("partial_rotary_factor is %g, and qk_rope_head_dim is %d of %d", share, d.RotaryDims, m.HeadDim)
+		}
+	}
 	if compress.Theta == 0 || c.RopeScaling != (ropeSettings{}) {
 		main, compress = ropeSettings{Theta: c.rope().Theta}, c.rope()
 		compress.Theta, compress.AttentionFactor = d.CompressTheta, cmp.Or(compress.AttentionFactor, 1)
@@ -93,7 +101,7 @@ func (d *deepseekV4Settings) ropes(m *model, c *config) (plain, stretched arch.R
 }
 
 func (d *deepseekV4Settings) setLayerTypes(c *config) error {
-	if c.layerTypesRead = true; c.LayerTypes == nil {
+	if c.LayerTypes == nil {
 		for _, ratio := range d.Ratios {
 			kind := map[int]string{0: windowOnly, 4: compressedSparse, 128: heavilyCompressed}[ratio]
 			c.LayerTypes = append(c.LayerTypes, cmp.Or(kind, fmt.Sprint("a ratio of ", ratio)))
@@ -104,7 +112,7 @@ func (d *deepseekV4Settings) setLayerTypes(c *config) error {
 		d.MLPTypes = append(slices.Repeat([]string{"hash_moe"}, hashed), slices.Repeat([]string{"moe"}, c.Layers-hashed)...)
 	}
 	return cmp.Or(
-		c.checkLayerList("layer_types (or compress_ratios)", c.LayerTypes, windowOnly, compressedSparse, heavilyCompressed),
+		c.checkLayerTypes("layer_types (or compress_ratios)", windowOnly, compressedSparse, heavilyCompressed),
 		c.checkLayerList("mlp_layer_types", d.MLPTypes, "hash_moe", "moe"),
 	)
 }

@@ -2,7 +2,6 @@ package family
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -28,18 +27,14 @@ func DescribeDrafter(dir string, target *arch.Model) (arch.Drafter, error) {
 }
 
 func describeDrafter(text []byte, dir string, target *arch.Model) (arch.Drafter, error) {
-	c, err := parseConfig(text)
+	const layerConfig = "transformer_layer_config" // where speculators nests the settings of the layers
+	c, err := parseConfig(text, layerConfig)
 	if err != nil {
 		return nil, err
 	}
 	s := &draftSettings{config: c, dir: dir, target: target}
-	if err := c.decode(s); err != nil {
-		return nil, err
-	}
-	if s.Algorithm != "" { // speculators nests the settings of the layers
-		c.Nested = s.Layer
-		err = c.decode(c)
-		c.ModelType = c.textSetting("model_type").Str
+	if err = c.decode(s); s.Algorithm != "" {
+		c.ModelType = c.values[layerConfig].Get("model_type").Str
 	}
 	var d arch.Drafter
 	switch kind := s.kind(); {
@@ -59,9 +54,8 @@ func describeDrafter(text []byte, dir string, target *arch.Model) (arch.Drafter,
 
 // draftSettings are those that both kinds of draft model have, in their own layouts and in that of speculators.
 type draftSettings struct {
-	Architectures []string        `json:"architectures"`
-	Algorithm     string          `json:"speculators_model_type"`
-	Layer         json.RawMessage `json:"transformer_layer_config"`
+	Architectures []string `json:"architectures"`
+	Algorithm     string   `json:"speculators_model_type"`
 
 	DraftVocab       int  `json:"draft_vocab_size"`
 	TargetHidden     int  `json:"target_hidden_size"`
@@ -106,11 +100,8 @@ func (s *draftSettings) read(taps []int, attention func(window int) arch.Attenti
 	}
 	m := s.model
 	windows, err := c.windows(0, func(int) bool { return false })
-	if err := cmp.Or(s.checkTarget(taps), err, m.setHeads(c), c.checkDenseWidth()); err != nil {
+	if err := cmp.Or(s.checkTarget(taps), err, m.setHeads(c), c.checkDenseWidth(), c.wantSiLU()); err != nil {
 		return d, err
-	}
-	if !isSiLU(c.HiddenAct) {
-		return d, fmt.Errorf("hidden_act is %q, and only silu is implemented", c.HiddenAct)
 	}
 	m.setLayers(func(layer int) (mixer, mlp arch.Block) {
 		a := attention(windows[layer])

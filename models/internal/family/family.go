@@ -103,7 +103,7 @@ func Describe(dir, overrides string) (*arch.Model, error) {
 }
 
 func describe(text []byte) (*arch.Model, error) {
-	c, err := parseConfig(text)
+	c, err := parseConfig(text, "text_config")
 	if err != nil {
 		return nil, err
 	}
@@ -123,10 +123,7 @@ func describe(text []byte) (*arch.Model, error) {
 	if err := family(m, c); err != nil {
 		return nil, err
 	}
-	if !isSiLU(c.HiddenAct) { // a family that has another clears it
-		return nil, fmt.Errorf("hidden_act is %q, and only silu is implemented", c.HiddenAct)
-	}
-	if err := c.refuseIgnored(m); err != nil {
+	if err := cmp.Or(c.wantSiLU(), c.refuseIgnored(m)); err != nil { // a family that has another activation clears hidden_act
 		return nil, err
 	}
 	for draft := range min(c.draftLayers(), maxLayers) {

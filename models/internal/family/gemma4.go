@@ -41,13 +41,12 @@ func gemma4(m *model, c *config) error {
 }
 
 type gemma4Settings struct {
-	Sparse        bool                    `json:"enable_moe_block"`
-	TopK          int                     `json:"top_k_experts"`
-	Tied          bool                    `json:"tie_word_embeddings"`
-	LogitCap      float32                 `json:"final_logit_softcapping"`
-	PerLayerInput int                     `json:"hidden_size_per_layer_input"`
-	KeysAsValues  bool                    `json:"attention_k_eq_v"`
-	RoPE          map[string]ropeSettings `json:"rope_parameters"`
+	Sparse        bool    `json:"enable_moe_block"`
+	TopK          int     `json:"top_k_experts"`
+	Tied          bool    `json:"tie_word_embeddings"`
+	LogitCap      float32 `json:"final_logit_softcapping"`
+	PerLayerInput int     `json:"hidden_size_per_layer_input"`
+	KeysAsValues  bool    `json:"attention_k_eq_v"`
 
 	// The global layers' heads, as they are published and as transformers saves them.
 	GlobalHeadDim int                       `json:"global_head_dim"`
@@ -58,7 +57,7 @@ type gemma4Settings struct {
 // read returns each layer's attention.
 func (g *gemma4Settings) read(m *model, c *config) (layers []arch.Attention, err error) {
 	windows, err := c.windows(512, func(layer int) bool { return (layer+1)%6 != 0 && layer < c.Layers-1 })
-	err = cmp.Or(err, c.decode(g), c.checkDenseWidth(), c.want(map[string]any{"hidden_activation": "gelu_pytorch_tanh", "rope_scaling": nil}))
+	err = cmp.Or(err, c.decode(g), c.checkDenseWidth(), c.want(map[string]any{"hidden_activation": "gelu_pytorch_tanh"}))
 	if c.TopK = g.TopK; g.Sparse && err == nil {
 		err = cmp.Or(checkSize("top_k_experts", g.TopK, 1, ops.MaxTopK), m.setExperts(c, "moe_intermediate_size", c.ExpertWidth))
 	}
@@ -78,7 +77,7 @@ func (g *gemma4Settings) read(m *model, c *config) (layers []arch.Attention, err
 		if err := g.setHeads(&a, c, layer); err != nil {
 			return nil, err
 		}
-		if err := g.setRoPE(&a, m, c); err != nil {
+		if err := setGemma4RoPE(&a, m, c); err != nil {
 			return nil, err
 		}
 		layers = append(layers, a)
@@ -113,24 +112,23 @@ func (g *gemma4Settings) setHeads(a *arch.Attention, c *config, layer int) error
 	return cmp.Or(checkSize("head_dim (or global_head_dim, unless it is 512)", a.HeadDim, 16, maxHeadDim), checkKVHeads(a.KVHeads, c.Heads))
 }
 
-// setRoPE gives each kind of layer its table. The type proportional has the usual frequencies for a share of a head's pairs,
+// setGemma4RoPE gives each kind of layer its table. The type proportional has the usual frequencies for a share of a head's pairs,
 // and leaves the others as they are.
-func (g *gemma4Settings) setRoPE(a *arch.Attention, m *model, c *config) error {
-	kind := fullAttention
-	if a.Window > 0 {
-		kind = "sliding_attention"
-	}
-	s := g.RoPE[kind]
-	share := cmp.Or(s.PartialRotaryFactor, 1)
-	if s.Type == "proportional" && share > 0 && share <= 1 {
+func setGemma4RoPE(a *arch.Attention, m *model, c *config) error {
+	s, err := c.layerRoPE(a.Window)
+	share := s.PartialRotaryFactor
+	switch {
+	case err != nil:
+		return err
+	case s.Type == "proportional" && share > 0 && share <= 1:
 		s.Type, s.Factor = "linear", cmp.Or(s.Factor, 1)
-	} else if s.Type != "default" || share != 1 {
-		return fmt.Errorf("rope_parameters.%s must have the rope_type default, or proportional with a partial_rotary_factor up to 1", kind)
+	case s.Type != "default" || share != 1:
+		return errors.New("each of rope_parameters must have the rope_type default, or proportional with a partial_rotary_factor up to 1")
 	}
 	if err := m.setRoPEFrom(c, s, a.HeadDim); err != nil {
 		return err
 	}
 	a.RoPE = new(m.RoPE)
-	clear(a.RoPE.Frequencies[int(share*float64(a.HeadDim))/2:])
+	clear(a.RoPE.Frequencies[rotaryDimsOf(a.HeadDim, share)/2:])
 	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/shunt/shunt/models/internal/arch"
-	"github.com/shunt/shunt/ops"
 )
 
 // glm5Next has Kimi Delta Attention, with a floor under its decays, in most layers. The others have sparse MLA without rotary
@@ -58,9 +57,8 @@ type glm5NextSettings struct {
 }
 
 func (g *glm5NextSettings) read(m *model, c *config) (mla arch.MLA, kda arch.KDA, err error) {
-	c.layerTypesRead = true
 	err = cmp.Or(c.decode(g), c.decode(&mla), c.decode(&mla.Sparse), c.decode(&m.Streams),
-		c.checkLayerList("layer_types", c.LayerTypes, linearAttention, fullAttention, indexedAttention, "deepseek_sparse_attention"),
+		c.checkLayerTypes("layer_types", linearAttention, fullAttention, indexedAttention, "deepseek_sparse_attention"),
 		c.want(map[string]any{
 			"qk_rope_head_dim": 0.0, "mla_use_nope": true, "mhc": true, "index_kpool_compress": true, "index_kpool_always_select_tail": true,
 		}))
@@ -72,6 +70,8 @@ func (g *glm5NextSettings) read(m *model, c *config) (mla arch.MLA, kda arch.KDA
 	switch {
 	case cmp.Or(err, kdaErr) != nil:
 		return mla, kda, cmp.Or(err, kdaErr)
+	case g.Linear.DecayFloor == nil && (c.isNull("linear_lower_bound") || g.Linear.Floored != nil && !*g.Linear.Floored):
+		return mla, kda, errors.New("linear_lower_bound is null or linear_attn_config's safe_gate is false, and glm5_next has a floor under its decays")
 	case g.DecayFloor >= 0 || g.Limit <= 0:
 		return mla, kda, fmt.Errorf("gate_lower_bound (or linear_lower_bound) is %g and swiglu_limit %g, and must be negative and positive", g.DecayFloor, g.Limit)
 	case slices.Contains(g.Indexers, "shared"):
@@ -79,8 +79,7 @@ func (g *glm5NextSettings) read(m *model, c *config) (mla arch.MLA, kda arch.KDA
 	}
 	return mla, kda, cmp.Or(
 		checkLatentSizes(mla), checkSize("q_lora_rank", mla.QueryRank, 8, maxWidth),
-		checkIndexer(mla.Sparse.Indexer, 0), checkPool("index_kpool", g.Pool, mla.Sparse.TopK),
-		checkSize("hc_mult", m.Streams.Count, 1, ops.MaxStreams), checkSize("hc_sinkhorn_iters", m.Streams.Iterations, 1, 100),
+		checkIndexer(mla.Sparse.Indexer, 0), checkPool("index_kpool", g.Pool, mla.Sparse.TopK), checkHyperConnections(m.Streams),
 	)
 }
 

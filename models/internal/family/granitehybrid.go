@@ -42,10 +42,9 @@ func graniteHybrid(m *model, c *config) error {
 		moe.Shared, moe.SharedBeside = &shared, true
 		mlp, err = moe, cmp.Or(err, moeErr)
 	}
-	c.layerTypesRead = true
 	if err := cmp.Or(err, checkSize("shared_intermediate_size", own.SharedWidth, 8, maxWidth), c.want(map[string]any{"mamba_proj_bias": false}),
 		checkMamba2(c, mamba, [...]string{"mamba_n_heads", "mamba_d_head", "mamba_d_state", "mamba_n_groups", "mamba_d_conv"}),
-		c.checkLayerList("layer_types", c.LayerTypes, "mamba", linearAttention, "attention", fullAttention)); err != nil {
+		c.checkLayerTypes("layer_types", "mamba", linearAttention, "attention", fullAttention)); err != nil {
 		return err
 	}
 	m.setLayers(func(layer int) (arch.Block, arch.Block) {

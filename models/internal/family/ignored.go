@@ -68,7 +68,7 @@ var features = []feature{
 
 	{"this routing", []any{"softmax"}, []string{"scoring_func", "score_function", "moe_router_activation_func"}},
 	{"this routing", []any{"greedy"}, []string{"topk_method"}},
-	{"this routing", []any{true}, []string{"norm_topk_prob", "moe_renormalize"}},
+	{"this routing", []any{true}, []string{"norm_topk_prob", "moe_renormalize", "use_grouped_topk"}},
 	{"this routing", zeroOrFalse, []string{"moe_apply_router_weight_on_input", "num_hash_layers", "zero_expert_num"}},
 	{"this routing", []any{0.0, 1.0}, []string{"n_group", "num_expert_group"}},
 	{"this routing", one, []string{"*routed_scaling_factor", "*router_scaling_factor", "route_scale"}},
@@ -78,7 +78,7 @@ var features = []feature{
 
 // refuseIgnored follows the family's function. It refuses a setting that would change the text, and that nothing has read.
 func (c *config) refuseIgnored(m *model) error {
-	settings := c.allSettings()
+	settings := c.values
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		value := settings[key]
 		for _, f := range features {
@@ -105,32 +105,12 @@ func (c *config) refuseIgnored(m *model) error {
 	return err
 }
 
-// textSetting returns one of the text model's own, where a vision tower's config may have another under the same key.
-func (c *config) textSetting(key string) gjson.Result {
-	if c.Nested != nil {
-		return gjson.GetBytes(c.Nested, key)
-	}
-	return gjson.GetBytes(c.text, key)
-}
-
-// allSettings returns the text model's settings by key. Those of RoPE are there too, as rope_scaling.factor and so on.
-func (c *config) allSettings() map[string]gjson.Result {
-	settings := gjson.ParseBytes(c.Nested).Map()
-	maps.Copy(settings, gjson.ParseBytes(c.text).Map())
-	for _, group := range []string{"rope_scaling", "rope_parameters"} {
-		for key, value := range settings[group].Map() {
-			settings[group+"."+key] = value
-		}
-	}
-	return settings
-}
-
 // unknownRoPE reports whether a key lies among RoPE's settings, and shunt neither reads it nor knows it to be harmless.
 // Unlike the top level, those groups hold nothing but arithmetic.
 func unknownRoPE(key string) bool {
-	_, name, inGroup := strings.Cut(key, ".")
+	name := key[strings.LastIndexByte(key, '.')+1:]
 	read := func(field reflect.StructField) bool { return field.Tag.Get("json") == name }
-	return inGroup && matchesAny(key, "rope_scaling.*", "rope_parameters.*") &&
+	return matchesAny(key, "rope_scaling.*", "rope_parameters.*") &&
 		!slices.ContainsFunc(reflect.VisibleFields(reflect.TypeFor[ropeSettings]()), read) &&
 		!slices.ContainsFunc(features, func(f feature) bool { return matchesAny(key, f.keys...) }) &&
 		!matchesAny(name, harmlessRoPE...)

@@ -58,6 +58,7 @@ type kdaSettings struct {
 		HeadDim    int      `json:"head_dim"`
 		Taps       int      `json:"short_conv_kernel_size"`
 		DecayFloor *float32 `json:"gate_lower_bound"`
+		Floored    *bool    `json:"safe_gate"`
 		FullRank   bool     `json:"use_full_rank_gate"`
 	} `json:"linear_attn_config"`
 }

@@ -36,17 +36,13 @@ type lagunaSettings struct {
 	MLPTypes    []string `json:"mlp_layer_types"`
 	SharedWidth int      `json:"shared_expert_intermediate_size"`
 	Scale       float32  `json:"moe_routed_scaling_factor"`
-	RoPE        struct {
-		Full    ropeSettings `json:"full_attention"`
-		Sliding ropeSettings `json:"sliding_attention"`
-	} `json:"rope_parameters"`
 }
 
 // read returns each layer's attention.
 func (l *lagunaSettings) read(m *model, c *config) (layers []arch.Attention, err error) {
 	windows, err := c.windows(512, func(int) bool { return false })
 	if err := cmp.Or(
-		err, c.decode(l), c.want(map[string]any{"rope_scaling": nil}), c.checkDenseWidth(), m.setNoPEHeads(c),
+		err, c.decode(l), c.checkDenseWidth(), m.setNoPEHeads(c),
 		m.setExperts(c, "moe_intermediate_size", c.ExpertWidth), checkSize("shared_expert_intermediate_size", l.SharedWidth, 8, maxWidth),
 	); err != nil {
 		return nil, err
@@ -67,12 +63,10 @@ func (l *lagunaSettings) read(m *model, c *config) (layers []arch.Attention, err
 		return nil, fmt.Errorf("moe_routed_scaling_factor is %g, and must be positive", l.Scale)
 	}
 	for layer, window := range windows {
-		a, rope := c.attention(arch.NormEachHead, window), l.RoPE.Full
-		if window > 0 {
-			rope = l.RoPE.Sliding
-		}
-		dims := int(float64(m.HeadDim) * cmp.Or(rope.PartialRotaryFactor, 1))
+		rope, err := c.layerRoPE(window)
+		dims := rotaryDimsOf(m.HeadDim, rope.PartialRotaryFactor)
 		if err := cmp.Or(
+			err,
 			checkSize("num_attention_heads_per_layer", l.Heads[layer], m.KVHeads, maxHeads),
 			checkSize("head_dim times partial_rotary_factor", dims, 16, m.HeadDim),
 		); err != nil {
@@ -81,6 +75,7 @@ func (l *lagunaSettings) read(m *model, c *config) (layers []arch.Attention, err
 		if err := m.setRoPEFrom(c, rope, dims); err != nil {
 			return nil, err
 		}
+		a := c.attention(arch.NormEachHead, window)
 		a.Heads, a.RoPE, a.SoftplusGate = l.Heads[layer], new(m.RoPE), gate
 		layers = append(layers, a)
 	}

@@ -52,7 +52,7 @@ func (d *miniMaxM3Settings) read(m *model, c *config) (a arch.BlockSparseAttenti
 	case d.Scale <= 0 || d.Limit <= 0:
 		return a, errors.New("routed_scaling_factor or swiglu_limit is missing or not positive")
 	}
-	if c.layerTypesRead = true; c.LayerTypes == nil {
+	if c.LayerTypes == nil {
 		c.LayerTypes = spellFlags(s.Layers, fullAttention, indexedAttention)
 	}
 	if d.MLPTypes == nil {
@@ -62,7 +62,7 @@ func (d *miniMaxM3Settings) read(m *model, c *config) (a arch.BlockSparseAttenti
 		c.HiddenAct = ""
 	}
 	return a, cmp.Or(
-		c.checkLayerList("layer_types (or sparse_attention_freq)", c.LayerTypes, fullAttention, indexedAttention),
+		c.checkLayerTypes("layer_types (or sparse_attention_freq)", fullAttention, indexedAttention),
 		c.checkLayerList("mlp_layer_types (or moe_layer_freq)", d.MLPTypes, "dense", "sparse"),
 		checkIndexer(a.Indexer, 2*len(m.RoPE.Frequencies)),
 		checkSize("index_block_size", a.Block, 16, 1024), checkSize("index_local_blocks", a.Local, 1, a.TopK),

@@ -3,7 +3,6 @@ package family
 import (
 	"cmp"
 	"errors"
-	"math"
 
 	"github.com/shunt/shunt/models/internal/arch"
 	"github.com/shunt/shunt/ops"
@@ -65,7 +64,7 @@ func (m *model) setPartialHeads(c *config, share float64) error {
 	if err := m.setNoPEHeads(c); err != nil {
 		return err
 	}
-	rotaryDims := int(math.Round(float64(m.HeadDim) * cmp.Or(c.rope().PartialRotaryFactor, share)))
+	rotaryDims := rotaryDimsOf(m.HeadDim, cmp.Or(c.rope().PartialRotaryFactor, share))
 	if err := checkSize("head_dim times partial_rotary_factor (or rotary_dim)", rotaryDims, 16, m.HeadDim); err != nil {
 		return err
 	}

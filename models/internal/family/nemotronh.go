@@ -121,9 +121,10 @@ func (n nemotronHSettings) moe(m *model, c *config) (arch.Block, error) {
 // checkMamba2 takes a family's keys for Heads, HeadDim, StateSize, Groups and Taps.
 func checkMamba2(c *config, d arch.Mamba2, keys [5]string) error {
 	// A step is a softplus, so these limits change nothing. transformers applies others to prompts, and not to decodes.
-	if limit := c.allSettings()["time_step_limit"]; limit.IsArray() {
-		if most := limit.Get("1"); limit.Get("0").Num > 0 || most.Num < 1e30 && most.Get("__float__").Str != "Infinity" {
-			return fmt.Errorf("time_step_limit is %s, and only [0, Infinity] is implemented", limit.Raw)
+	for _, key := range []string{"time_step_limit", "mamba_dt_limit"} {
+		limit := c.values[key]
+		if most := limit.Get("1"); limit.IsArray() && (limit.Get("0").Num > 0 || most.Num < 1e30 && most.Get("__float__").Str != "Infinity") {
+			return fmt.Errorf("%s is %s, and only [0, Infinity] is implemented", key, limit.Raw)
 		}
 	}
 	return cmp.Or(

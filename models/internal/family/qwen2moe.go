@@ -39,7 +39,7 @@ type qwenSettings struct {
 }
 
 func (q *qwenSettings) windows(c *config, windowed func(layer int) bool) ([]int, error) {
-	if !q.UseWindow {
+	if !q.UseWindow || c.isNull("sliding_window") {
 		return make([]int, c.Layers), nil
 	}
 	return c.windows(4096, windowed)

@@ -60,8 +60,8 @@ type qwen4Settings struct {
 
 func (q *qwen4Settings) read(m *model, c *config) error {
 	err := cmp.Or(c.decode(q), c.want(map[string]any{"indexer_kv_heads": 1.0, "attention_bias": false, "use_sliding_window": false}))
-	if c.layerTypesRead = true; c.LayerTypes != nil {
-		err = cmp.Or(err, c.checkLayerList("layer_types", c.LayerTypes, linearAttention, fullAttention, indexedAttention))
+	if c.LayerTypes != nil {
+		err = cmp.Or(err, c.checkLayerTypes("layer_types", linearAttention, fullAttention, indexedAttention))
 	}
 	if q.DeltaGate != "sigmoid" && !isSiLU(q.DeltaGate) {
 		err = cmp.Or(err, fmt.Errorf("output_gate_type is %q, and only silu and sigmoid are implemented", q.DeltaGate))
@@ -96,7 +96,7 @@ func nGramEmbeddings(m *model, c *config) (map[int]arch.NGramEmbedding, error) {
 	}
 	const mostLayers, mostHistory = 8, 16
 	own.Layers = slices.Compact(slices.Sorted(slices.Values(own.Layers)))
-	boundary, heads := c.textSetting("eos_token_id"), (own.Longest-1)*own.Heads
+	boundary, heads := c.values["eos_token_id"], (own.Longest-1)*own.Heads
 	if boundary.IsArray() {
 		boundary = boundary.Get("0")
 	}

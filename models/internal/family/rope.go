@@ -31,18 +31,38 @@ type ropeSettings struct {
 	Truncate        *bool   `json:"truncate"`
 
 	// Some configs have settings for each type of layer.
-	Full    *struct{} `json:"full_attention"`
-	Sliding *struct{} `json:"sliding_attention"`
+	Full    *ropeSettings `json:"full_attention"`
+	Sliding *ropeSettings `json:"sliding_attention"`
 }
 
 // rope returns the settings in force. A rope_scaling that a user has added takes the place of rope_parameters, but for the
-// base and the share that is rotated, if it has none.
+// base and the share that is rotated, if it has none. The trained context is the one setting for which the top level comes first.
 func (c *config) rope() ropeSettings {
 	s := cmp.Or(c.RopeScaling, c.RopeParameters)
 	s.Theta = cmp.Or(s.Theta, c.RopeTheta, c.RopeParameters.Theta)
 	s.PartialRotaryFactor = cmp.Or(s.PartialRotaryFactor, c.PartialRotaryFactor, c.RopeParameters.PartialRotaryFactor)
+	s.TrainedPositions = cmp.Or(c.TrainedPositions, s.TrainedPositions)
 	return s
 }
+
+// layerRoPE returns the settings of a layer with some window, in a family that has a RoPE for each type of layer.
+func (c *config) layerRoPE(window int) (ropeSettings, error) {
+	kind, s := fullAttention, c.RopeParameters.Full
+	if window > 0 {
+		kind, s = slidingAttention, c.RopeParameters.Sliding
+	}
+	switch {
+	case s == nil:
+		return ropeSettings{}, fmt.Errorf("rope_parameters.%s is missing", kind)
+	case s.PartialRotaryFactor == 0 && cmp.Or(c.PartialRotaryFactor, 1) != 1: // transformers would take it only beside YaRN
+		return *s, fmt.Errorf("partial_rotary_factor is %g, and rope_parameters.%s must say whether that holds for it", c.PartialRotaryFactor, kind)
+	}
+	s.PartialRotaryFactor = cmp.Or(s.PartialRotaryFactor, 1)
+	return *s, c.want(map[string]any{"rope_scaling": nil})
+}
+
+// rotaryDimsOf returns a share of a head's dimensions, rounded down as in transformers. The margin is for a share that came of a division.
+func rotaryDimsOf(headDim int, share float64) int { return int(float64(headDim)*share + 1e-9) }
 
 func (c *config) wantWholeRoPE() error {
 	if share := cmp.Or(c.rope().PartialRotaryFactor, 1); share != 1 {
@@ -70,7 +90,7 @@ func (m *model) setRoPEFrom(c *config, s ropeSettings, rotaryDims int) error {
 	}
 
 	// A long context is reached by slowing frequencies by Factor. slowed says how far, from 0 to 1, for each.
-	r := arch.RoPE{Amplitude: 1, MLAGain: 1}
+	r := arch.RoPE{Amplitude: 1}
 	var slowed func(pair int, frequency float64) float64
 	switch kind {
 	case "default":
@@ -89,7 +109,6 @@ func (m *model) setRoPEFrom(c *config, s ropeSettings, rotaryDims int) error {
 		low, high := s.yarnRange(rotaryDims)
 		// Qwen's way to a longer context is to add YaRN, and leave max_position_embeddings as it is.
 		m.MaxPositions = max(m.MaxPositions, int(max(stretched, 0)))
-		r.MLAGain = s.yarnGain(s.MScaleAllDim) * s.yarnGain(s.MScaleAllDim)
 		r.Amplitude, slowed = s.yarnAmplitude(), func(pair int, _ float64) float64 { return ramp(float64(pair), low, high) }
 	default:
 		return fmt.Errorf("the rope type is %q, and shunt implements default, linear, llama3 and yarn", kind)
@@ -97,6 +116,7 @@ func (m *model) setRoPEFrom(c *config, s ropeSettings, rotaryDims int) error {
 	if s.Factor <= 0 {
 		return fmt.Errorf("rope type %s needs a positive factor", kind)
 	}
+	r.MLAGain = s.yarnGain(s.MScaleAllDim) * s.yarnGain(s.MScaleAllDim) // DeepSeek applies it with any type of scaling
 	for pair := range rotaryDims / 2 {
 		frequency := math.Pow(s.Theta, -2*float64(pair)/float64(rotaryDims))
 		share := slowed(pair, frequency)
