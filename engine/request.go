@@ -31,7 +31,8 @@ type Request struct {
 	// BadWords are runs of tokens that the output may not hold: the last of each is never sampled right after the others.
 	BadWords [][]int32
 
-	// Priority orders the queue and picks whom to preempt: lower values go first, then earlier requests.
+	// Priority orders the queue and picks whom to preempt: lower values go first, then earlier requests. A value below 0
+	// passes only requests of the same Tenant, and to others it is 0.
 	Priority int
 	// Tenant and CacheSalt keep cached prefixes apart: only requests that are equal in both share them. ResetPrefixCache goes by Tenant.
 	Tenant, CacheSalt string

@@ -72,7 +72,7 @@ type Request struct {
 	// RoutedExperts asks for [Delta.Routing].
 	RoutedExperts bool
 
-	// Priority orders the queue: lower values go first.
+	// Priority orders the queue: lower values go first. A value below 0 passes only the same tenant's requests.
 	Priority int
 	// CacheSalt keeps cached prefixes apart: only requests with equal salts share them.
 	CacheSalt string

@@ -133,7 +133,7 @@ func (s *Scheduler) Turn(ranks Ranks) bool {
 // Add queues a sequence.
 func (s *Scheduler) Add(seq *Sequence) {
 	s.arrivals++
-	seq.arrival, seq.kv.PromptTile = s.arrivals, s.plan.PromptTile
+	seq.arrival, seq.place, seq.kv.PromptTile = s.arrivals, s.arrivals, s.plan.PromptTile
 	s.waiting, s.stalled = insert(s.waiting, seq), false
 }
 
@@ -167,10 +167,10 @@ func (s *Scheduler) Recompute(p *plan.Plan, tiers map[int]*kvcache.Tiers) *Sched
 		g.cache.Close()
 	}
 	fresh := New(p, s.config, tiers)
-	fresh.arrivals, fresh.totals, fresh.waiting, fresh.jobs = s.arrivals, s.totals, s.unfinished(), s.jobs
-	for _, seq := range fresh.waiting {
+	fresh.arrivals, fresh.totals, fresh.jobs = s.arrivals, s.totals, s.jobs
+	for _, seq := range s.unfinished() {
 		seq.forget()
-		seq.kv.PromptTile = p.PromptTile
+		seq.kv.PromptTile, fresh.waiting = p.PromptTile, insert(fresh.waiting, seq)
 	}
 	return fresh
 }

@@ -129,7 +129,7 @@ func runTwins(t *testing.T, vary func(*plan.Plan, *rand.Rand)) (totals Stats) {
 func randomRequest(random *rand.Rand, earlier []int32, context int) Request {
 	shared := random.IntN(len(earlier) + 1)
 	r := Request{
-		Prompt: slices.Clone(earlier[:shared]), MaxTokens: random.IntN(60), Priority: random.IntN(2),
+		Prompt: slices.Clone(earlier[:shared]), MaxTokens: random.IntN(60), Priority: random.IntN(3) - 1,
 		PromptLogprobs: random.IntN(5) == 0, Sampling: Sampling{Seed: random.Uint64()},
 	}
 	for range 1 + random.IntN(1<<random.IntN(10)) {
@@ -222,6 +222,7 @@ func (s *transcript) do(words []string) {
 		r := Request{
 			Prompt: slices.Repeat([]int32{int32(option("text", len(s.names)))}, option("prompt", 1)), MaxTokens: option("output", 1),
 			Priority: option("priority", 0), CacheSalt: strconv.Itoa(option("salt", 0)), StableTokens: option("stable", 0),
+			Tenant: strconv.Itoa(option("tenant", 0)),
 		}
 		if after := option("after", 0); after > 0 { // it begins with so many tokens of the last prompt and its output
 			r.Prompt = slices.Concat(s.lastText[:after], r.Prompt)

@@ -1,7 +1,6 @@
 package sched
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/shunt/shunt/engine/internal/kvcache"
@@ -13,6 +12,7 @@ type Sequence struct {
 	Request
 	sink    Sink
 	arrival uint64
+	place   uint64 // its arrival, or that of another of its tenant with which it has changed places
 
 	tokens    []int32          // the prompt, then the output that has been committed
 	pending   int              // tokens that planned steps will add
@@ -52,22 +52,6 @@ func NewSequence(r Request, context int, sink Sink) *Sequence {
 		s.scored = len(r.Prompt) - 1
 	}
 	return s
-}
-
-func byPrecedence(a, b *Sequence) int {
-	return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.arrival, b.arrival))
-}
-
-// insert adds a sequence to a list that is ordered by precedence.
-func insert(list []*Sequence, seq *Sequence) []*Sequence {
-	i, _ := slices.BinarySearchFunc(list, seq, byPrecedence)
-	return slices.Insert(list, i, seq)
-}
-
-// without removes a sequence that such a list holds.
-func without(list []*Sequence, seq *Sequence) []*Sequence {
-	i, _ := slices.BinarySearchFunc(list, seq, byPrecedence)
-	return slices.Delete(list, i, i+1)
 }
 
 func (s *Sequence) output() []int32 { return s.tokens[len(s.Prompt):] }

@@ -24,6 +24,11 @@ type arrival struct {
 	lease   *kvcache.Lease
 }
 
+// passes reports whether an arrival goes before an earlier one. As in the queue, a priority below 0 counts only within a tenant.
+func (a *arrival) passes(earlier *arrival) bool {
+	return a.priority < earlier.priority && (earlier.priority > 0 || a.keys[0].Owner == earlier.keys[0].Owner)
+}
+
 // awaitRoom gives an arrival its store and its lease.
 func (p *Peer) awaitRoom(ctx context.Context, a *arrival) error {
 	a.settled = make(chan struct{})
@@ -35,7 +40,7 @@ func (p *Peer) awaitRoom(ctx context.Context, a *arrival) error {
 			return
 		}
 		at := len(p.arrivals)
-		for at > 0 && p.arrivals[at-1].priority > a.priority {
+		for at > 0 && a.passes(p.arrivals[at-1]) {
 			at--
 		}
 		p.arrivals = slices.Insert(p.arrivals, at, a)

@@ -16,8 +16,9 @@ func TestRoomGoesByPriorityAndThenInOrder(t *testing.T) {
 		p.Use([]*Store{{Tiers: tiers}}, []*kvcache.Cache{kvcache.New([]kvcache.Spec{{}}, kvcache.Capacity{Pages: 1, Sequences: 1}, tiers)})
 		var order []int
 		var last *kvcache.Lease
-		for i, priority := range []int{0, 0, 1, -1, 0} {
-			a := &arrival{keys: new(kvcache.Seq).Keys(slices.Repeat([]int32{int32(i)}, ops.PageSize)), priority: priority}
+		for i, priority := range []int{0, 0, 1, -1, 0, -2} {
+			seq := &kvcache.Seq{Tenant: "aaaaab"[i : i+1]}
+			a := &arrival{keys: seq.Keys(slices.Repeat([]int32{int32(i)}, ops.PageSize)), priority: priority}
 			go func() {
 				if p.awaitRoom(t.Context(), a) == nil {
 					order, last = append(order, i), a.lease
@@ -26,12 +27,12 @@ func TestRoomGoesByPriorityAndThenInOrder(t *testing.T) {
 			synctest.Wait()
 			p.Tend()
 		}
-		for range 4 {
+		for range 5 {
 			synctest.Wait()
 			last.Release()
 			p.Tend()
 		}
-		if synctest.Wait(); !slices.Equal(order, []int{0, 3, 1, 4, 2}) {
+		if synctest.Wait(); !slices.Equal(order, []int{0, 3, 1, 4, 5, 2}) {
 			t.Errorf("the order is %v", order)
 		}
 	})
