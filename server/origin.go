@@ -107,11 +107,22 @@ func (s sites) check(h *fasthttp.RequestHeader) error {
 		message := fmt.Sprintf("this server does not answer to the name %.100q; use localhost, or add the name to its allowed hosts", name)
 		return &generate.Error{Status: http.StatusForbidden, Message: message, Code: "host_not_allowed"}
 	}
-	if origin := string(h.Peek("Origin")); origin != "" && s.grant(origin) == "" && !s.isOwn(origin, h) {
+	if origin := originOf(h); origin != "" && s.grant(origin) == "" && !s.isOwn(origin, h) {
 		message := fmt.Sprintf("pages of %.100q may not call this server; add that to its allowed origins", origin)
 		return &generate.Error{Status: http.StatusForbidden, Message: message, Code: "origin_not_allowed"}
 	}
 	return nil
+}
+
+// originOf returns the page that a request comes from, which is empty for a program. A page that reads from its own origin
+// sends no Origin, and over plain HTTP no Sec-Fetch-Mode. What marks it then is Accept-Language, which a page can change but not
+// remove. Probes, scrapers and clients' libraries send none, or like Node's fetch send Sec-Fetch-Mode too, which a page cannot add.
+func originOf(h *fasthttp.RequestHeader) string {
+	origin := string(h.Peek("Origin"))
+	if origin == "" && (h.IsGet() || h.IsHead()) && len(h.PeekAll("Accept-Language")) > 0 && len(h.Peek("Sec-Fetch-Mode")) == 0 {
+		return "http://" + string(h.Host())
+	}
+	return origin
 }
 
 // allowsHost passes a request with no Host, which is not a browser's.

@@ -94,7 +94,7 @@ func TestHosts(t *testing.T) {
 	}
 }
 
-// A page whose owner has pointed its name at the server sends that name as both Origin and Host.
+// A page whose owner has pointed its name at the server sends that name as Host, and as Origin unless it only reads.
 func TestReboundPagesAreForeignOnEveryAddress(t *testing.T) {
 	for _, c := range []struct {
 		config  Config
@@ -120,14 +120,26 @@ func TestReboundPagesAreForeignOnEveryAddress(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		var h fasthttp.RequestHeader
-		h.SetHost(c.name + ":8000")
-		if err := s.check(&h); err != nil {
-			t.Errorf("with %+v, a program may not call %s: %v", c.config, c.name, err)
+		check := func(method, headers string) error {
+			var h fasthttp.RequestHeader
+			if err := h.Read(bufio.NewReader(strings.NewReader(method + " / HTTP/1.1\r\nHost: " + c.name + ":8000\r\n" + headers + "\r\n\r\n"))); err != nil {
+				t.Fatal(err)
+			}
+			return s.check(&h)
 		}
-		h.Set("Origin", "http://"+c.name+":8000")
-		if err := s.check(&h); (err == nil) != c.allowed {
-			t.Errorf("with %+v, a page of %s gets the error %v", c.config, c.name, err)
+		for _, program := range [][2]string{
+			{"GET", "User-Agent: Prometheus/2.34.0"}, {"GET", "Accept-Language: *\r\nSec-Fetch-Mode: cors"}, {"POST", "Accept-Language: *"},
+		} {
+			if err := check(program[0], program[1]); err != nil {
+				t.Errorf("with %+v, a program may not call %s with %q: %v", c.config, c.name, program, err)
+			}
+		}
+		for _, page := range [][2]string{
+			{"POST", "Origin: http://" + c.name + ":8000"}, {"GET", "Accept-Language: en-US,en;q=0.9"}, {"GET", "Accept-Language:"},
+		} {
+			if err := check(page[0], page[1]); (err == nil) != c.allowed {
+				t.Errorf("with %+v, a page of %s that sends %q gets the error %v", c.config, c.name, page, err)
+			}
 		}
 	}
 }
