@@ -3,6 +3,7 @@ package tier
 import (
 	"bytes"
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -88,6 +89,24 @@ func TestWritesThatFailCostOnlyTheirEntries(t *testing.T) {
 	r.store(2)
 	if host, disk := r.Tiers.Usage(0); host != 2 || disk != 1 || r.Tiers.Filling() || strings.Count(r.log.String(), "WARN") != 1 {
 		t.Errorf("host memory has %d entries and the disk %d, after the log %s", host, disk, &r.log)
+	}
+}
+
+func TestErasingLeavesNoBytes(t *testing.T) {
+	for name, punch := range map[string]func(*os.File, int64, int64) error{
+		"with holes": punchHole, "without": func(*os.File, int64, int64) error { return errors.ErrUnsupported },
+	} {
+		s := newRig(t).drive.shelves[0]
+		s.punchHole = punch
+		for entry, tenant := range []string{"a", "b", "a"} {
+			if err := s.write(int32(entry), kvcache.Key{Owner: kvcache.OwnerOf(tenant)}, []byte(strings.Repeat(tenant, 100))); err != nil {
+				t.Fatal(err)
+			}
+		}
+		err := s.erase(func(r record) bool { return r.Key.Owner == kvcache.OwnerOf("a") })
+		if left, _ := os.ReadFile(s.data.Name()); err != nil || string(bytes.Trim(left, "\x00")) != strings.Repeat("b", 100) {
+			t.Errorf("%s: the file holds %q (%v)", name, left, err)
+		}
 	}
 }
 

@@ -34,7 +34,7 @@ func (f *Folder) open(path string) (err error) {
 		return err
 	}
 	for kind, name := range [...]string{models.Paged: "kv-pages", models.Window: "kv-windows", models.State: "kv-snapshots"} {
-		s := &shelf{}
+		s := &shelf{punchHole: punchHole}
 		if s.index, err = f.openPrivate(filepath.Join(path, name+".index")); err != nil {
 			return err
 		}

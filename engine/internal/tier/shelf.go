@@ -25,6 +25,7 @@ type shelf struct {
 	kvcache.Region
 	index, data *os.File
 	header      header
+	punchHole   func(file *os.File, offset, size int64) error // the system's, except in tests
 }
 
 type header struct {
@@ -147,10 +148,21 @@ func (s *shelf) erase(unwanted func(record) bool) error {
 		if r.Written == 0 || !unwanted(r) {
 			continue
 		}
-		if err := s.setRecord(int32(entry), record{}); err != nil {
+		// The record goes last, since without it no later erasure would know whose the bytes are.
+		if err := s.wipe(int32(entry)); err != nil {
+			return err
+		} else if err := s.setRecord(int32(entry), record{}); err != nil {
 			return err
 		}
-		punchHole(s.data, s.entryAt(int32(entry)), s.header.Entry)
 	}
-	return s.index.Sync()
+	return errors.Join(s.data.Sync(), s.index.Sync())
+}
+
+// wipe makes an entry's bytes read as zeros.
+func (s *shelf) wipe(entry int32) error {
+	if s.punchHole(s.data, s.entryAt(entry), s.header.Entry) == nil {
+		return nil
+	}
+	_, err := s.data.WriteAt(make([]byte, s.header.Entry), s.entryAt(entry))
+	return err
 }

@@ -27,7 +27,7 @@ func advise(memory []byte) {
 	_ = unix.Madvise(memory, unix.MADV_DONTDUMP)
 }
 
-// punchHole frees a part of a file, where its file system can.
-func punchHole(file *os.File, offset, size int64) {
-	_ = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, size)
+// punchHole frees a part of a file. Some file systems cannot, such as NFS before version 4.2.
+func punchHole(file *os.File, offset, size int64) error {
+	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, size)
 }

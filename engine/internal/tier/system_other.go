@@ -13,4 +13,4 @@ func newSharedFile(int64) (*os.File, Handle, error) {
 
 func advise([]byte) {}
 
-func punchHole(*os.File, int64, int64) {}
+func punchHole(*os.File, int64, int64) error { return errors.ErrUnsupported }
