@@ -97,11 +97,19 @@ func (o Options) assignDevices(ranks int) ([]rankDevice, error) {
 	if o.Device.Kind != CPU {
 		devices, err := o.assignGPUs(ranks)
 		if err == nil || o.Device.Kind == CUDA {
+			o.warnOfSharedCards(devices)
 			return devices, err
 		}
 		o.explainCPU(err)
 	}
 	return o.assignThreads(ranks), nil
+}
+
+func (o Options) warnOfSharedCards(devices []rankDevice) {
+	if cards := len(cardsOf(devices)); len(devices) > cards {
+		o.log().Warn("ranks share GPUs, which is slower and holds less than one rank on each; lower "+o.name("EPSize")+" unless this is a trial",
+			"ranks_on_this_node", len(devices), "gpus", cards)
+	}
 }
 
 // threads keeps to the cores, or to a container's quota of them. More threads would only poll in each other's way.

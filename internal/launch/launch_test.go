@@ -165,6 +165,16 @@ func TestThreadsKeepToTheCores(t *testing.T) {
 	}
 }
 
+func TestRanksThatShareACardAreWarnedOf(t *testing.T) {
+	for want, devices := range map[bool][]rankDevice{false: {{Card: 0}, {Card: 1}}, true: {{Card: 0}, {Card: 1}, {Card: 0}}} {
+		var log records
+		Options{Log: log.log()}.warnOfSharedCards(devices)
+		if warned := log.values("ranks share GPUs", "gpus") != nil; warned != want {
+			t.Errorf("%v gave the log %q", devices, log.lines)
+		}
+	}
+}
+
 func TestNeedsOldGPU(t *testing.T) {
 	v100, h100 := cuda.GPU{Capability: 70}, cuda.GPU{Capability: 90}
 	for want, hosts := range map[bool][][]cuda.GPU{
