@@ -6,17 +6,23 @@ type Arena struct {
 	Backend Backend
 	Size    int64 // the bytes asked for so far
 	Shared  int64 // and those of NewShared, which are the host's
-	Err     error
+	// Rounding is what a GPU's driver adds to Size, unless the tensors are packed.
+	Rounding int64
+	Err      error
 
 	padded int    // Size, with each tensor rounded up to packedAlignment
 	block  Tensor // what is left of Pack's
 }
 
-// packedAlignment is that of a GPU's own small allocations.
-const packedAlignment = 512
+const (
+	// DevicePage is the unit of a GPU's memory. Its driver gives whole ones to an allocation of more than half, and lets smaller ones share.
+	DevicePage = 2 << 20
+	// packedAlignment is that of those small allocations.
+	packedAlignment = 512
+)
 
-// Pack has New cut tensors from one allocation, which has room for those that allocate asks a dry Arena for. A GPU's driver rounds
-// each large allocation up to 2 MiB, which over a model's tensors wastes hundreds. Such tensors cannot be shared with another process.
+// Pack has New cut tensors from one allocation, which has room for those that allocate asks a dry Arena for. That saves the
+// Rounding, but such tensors cannot be shared with another process, and a sanitizer cannot tell one from the next.
 func (a *Arena) Pack(allocate func(dry *Arena)) {
 	var dry Arena
 	if allocate(&dry); a.Backend != nil && a.Err == nil {
@@ -29,6 +35,9 @@ func (a *Arena) New(dtype DType, shape ...int) Tensor {
 	planned := Tensor{DType: dtype, Shape: shape}
 	padded := (max(planned.Size(), 1) + packedAlignment - 1) &^ (packedAlignment - 1)
 	a.Size, a.padded = a.Size+int64(planned.Size()), a.padded+padded
+	if planned.Size() > DevicePage/2 {
+		a.Rounding += int64(-planned.Size() & (DevicePage - 1))
+	}
 	if a.Backend == nil || a.Err != nil {
 		return planned
 	}

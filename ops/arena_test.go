@@ -29,3 +29,13 @@ func TestPackedTensorsShareOneAllocation(t *testing.T) {
 		t.Errorf("the tensors lie at %v in allocations of %v bytes, want %v", got, backend.sizes, want)
 	}
 }
+
+func TestRoundingCountsOnlyLargeTensors(t *testing.T) {
+	var a Arena
+	for _, size := range []int{0, 7, 1 << 20, 4 << 20, 1<<20 + 1, 5 << 20} {
+		a.New(U8, size)
+	}
+	if a.Rounding != 2<<20-1 {
+		t.Errorf("the rounding is %d bytes", a.Rounding)
+	}
+}

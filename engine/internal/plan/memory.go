@@ -9,6 +9,7 @@ import (
 
 	"github.com/shunt/shunt/engine/internal/kvcache"
 	"github.com/shunt/shunt/ep"
+	"github.com/shunt/shunt/models"
 	"github.com/shunt/shunt/ops"
 )
 
@@ -27,7 +28,7 @@ type device struct {
 	ops.Info
 	ranks []int
 	fixed int64 // the bytes that they allocate, as the plan stands. Until they are given pages, that is all but the KV cache
-	// unseen is what the driver and the transport's library take for an exchange between domains.
+	// unseen is what the driver and the transport's library take: by rounding allocations up, and for an exchange between domains.
 	unseen int64
 }
 
@@ -54,6 +55,9 @@ func (b *builder) devices(sites []Site) []*device {
 		if !s.Host && len(sites[rank].Domains) > 1 {
 			d.unseen += int64(ep.QueuesSize(len(sites))) + b.graphBytes()
 		}
+		if !s.Host && !b.plan.HasCPUExperts() { // with those, the GPU's tensors are packed
+			d.unseen += arena.Rounding + b.mostCacheRounding(rank)
+		}
 		d.ranks = append(d.ranks, rank)
 		d.fixed += arena.Size
 		shared += arena.Shared
@@ -70,6 +74,16 @@ func (b *builder) devices(sites []Site) []*device {
 		d.fixed += int64(len(d.ranks) * wire) // symmetric memory has one size on all ranks
 	}
 	return devices
+}
+
+// mostCacheRounding bounds what the driver adds to a rank's pages, whose number is not yet known.
+func (b *builder) mostCacheRounding(rank int) (bytes int64) {
+	for _, layer := range b.part(rank).CacheSpecs() {
+		if layer.Kind == models.Paged {
+			bytes += int64(len(layer.Tensors)) * ops.DevicePage
+		}
+	}
+	return bytes
 }
 
 // sizeCaches gives the KV cache what the weights and buffers leave, and cuts the context to that.

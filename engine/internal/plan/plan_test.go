@@ -73,6 +73,28 @@ func TestBackEndKeepsItsScratch(t *testing.T) {
 	}
 }
 
+// The driver gives an allocation of more than 1 MiB whole pages of 2 MiB, which here would take up to half of the reserve.
+func TestDriversRoundingLeavesTheReserve(t *testing.T) {
+	for shape, cards := range map[string]int{"gpt-oss-120b": 1, "qwen3-30b-a3b-awq": 1, "qwen3-235b-a22b": 8} {
+		p, sites := planner(t, shapes+shape, plan.Settings{MemoryUtilization: 1}), h100s(cards)
+		var last *ops.Arena // it has the pages too
+		p.DryRun = func(a *ops.Arena, p *plan.Plan, part *models.Model, link ep.Link) int {
+			last = a
+			return runner.DryRun(a, p, part, link)
+		}
+		for i := range sites {
+			sites[i].Scratch = ops.Scratch{}
+		}
+		_, usage, err := p.Explain(sites)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if u := usage[0]; last.Rounding < 64<<20 || u.Free-u.Fixed-u.Cache-last.Rounding < 768<<20 {
+			t.Errorf("%s: rounding takes %d bytes of what is left of %+v", shape, last.Rounding, u)
+		}
+	}
+}
+
 func TestNetworkKeepsItsQueuesAndGraphs(t *testing.T) {
 	left := func(domains []int) int64 {
 		sites := h100s(16)
