@@ -34,19 +34,33 @@ func near(got, want, share float64) bool { return math.Abs(got-want) <= share*wa
 // The figures are those of docs/performance.md.
 func TestEstimatesAreNearTheMeasuredFigures(t *testing.T) {
 	for _, c := range []struct {
-		load     Load
-		measured []float64
+		shape           string
+		context         int
+		decode, prefill []int
+		measured        []float64
+		within          float64
 	}{
-		{Load{Decode: []int{1, 4, 16, 32, 128}, Prefill: []int{512, 2048, 8192}, PromptLen: 512, OutputLen: 64},
-			[]float64{347, 668, 1118, 1710, 5398, 19900, 51100, 55500}},
-		{Load{Decode: []int{1, 4}, Prefill: []int{32768}, PromptLen: 32768, OutputLen: 64}, []float64{237, 389, 28200}},
+		{"qwen3-30b-a3b", 512, []int{1, 4, 16, 32, 128}, []int{512, 2048, 8192}, []float64{396, 658, 1127, 1704, 5458, 21000, 57600, 61000}, 0.1},
+		{"qwen3-30b-a3b", 32768, []int{1, 4}, []int{32768}, []float64{251, 376, 31600}, 0.15},
+		{"qwen3-30b-a3b-fp8", 512, []int{1, 128}, []int{8192}, []float64{558, 8885, 76200}, 0.15},
+		{"qwen3-30b-a3b-awq", 512, []int{1, 32, 128}, nil, []float64{697, 4520, 12289}, 0.15},
+		{"deepseek-v3-8-layers-fp8", 512, []int{128}, []int{8192, 32768, 65536}, []float64{6112, 68100, 35200, 21700}, 0.15},
+		{"deepseek-v3.2-8-layers-fp8", 512, []int{32}, []int{8192, 65536}, []float64{2228, 60300, 33500}, 0.2},
+		{"kimi-k2.5-6-layers", 512, []int{128}, []int{8192}, []float64{7336, 79100}, 0.15},
 	} {
-		r := size(t, engine.Config{Model: shapes + "qwen3-30b-a3b"}, h100s(1), c.load)
+		r := size(t, engine.Config{Model: shapes + c.shape}, h100s(1), Load{Decode: c.decode, Prefill: c.prefill, PromptLen: c.context, OutputLen: 64})
 		for i, want := range c.measured {
-			if s := r.Steps[i]; !near(s.TokensPerSecond, want, 0.25) {
-				t.Errorf("%s of %d x %d: %.0f tokens a second, and %.0f were measured", s.Phase, s.Sequences, s.Context, s.TokensPerSecond, want)
+			if s := r.Steps[i]; !near(s.TokensPerSecond, want, c.within) {
+				t.Errorf("%s, %s of %d x %d: %.0f tokens a second, and %.0f were measured", c.shape, s.Phase, s.Sequences, s.Context, s.TokensPerSecond, want)
 			}
 		}
+	}
+
+	portable := h100s(1)
+	portable.Card.Hopper = false
+	r := size(t, engine.Config{Model: shapes + "qwen3-30b-a3b"}, portable, Load{Decode: []int{}, Prefill: []int{8192}, PromptLen: 512, OutputLen: 64})
+	if got := r.Steps[0].TokensPerSecond; !near(got, 39600, 0.1) {
+		t.Errorf("the portable kernels prefill %.0f tokens a second", got)
 	}
 }
 
@@ -202,11 +216,11 @@ func TestAReportSaysWhatIsEstimated(t *testing.T) {
 	}
 }
 
-// By the measured figures, a card ends 5,398/64 requests a second, and reads 55,500/512 of their prompts.
+// By the measured figures, a card ends 5,458/64 requests a second, and reads 61,000/512 of their prompts.
 func TestSplitIsNearTheMeasuredRates(t *testing.T) {
 	r := size(t, engine.Config{Model: shapes + "qwen3-30b-a3b", MaxNumSeqs: 128}, h100s(1), Load{PromptLen: 512, OutputLen: 64, Split: true})
-	const requests, tokenBytes = 5398.0 / 64, 48 * 2 * 4 * 128 * 2
-	if !near(r.Split.PrefillPerDecode, requests*512/55500, 0.25) || !near(r.Split.BytesPerSecond, requests*512*tokenBytes, 0.25) {
+	const requests, tokenBytes = 5458.0 / 64, 48 * 2 * 4 * 128 * 2
+	if !near(r.Split.PrefillPerDecode, requests*512/61000, 0.25) || !near(r.Split.BytesPerSecond, requests*512*tokenBytes, 0.25) {
 		t.Errorf("%+v", r.Split)
 	}
 }
@@ -235,13 +249,13 @@ func TestOverlapIsCountedWhereItGains(t *testing.T) {
 // The figures are those of docs/performance.md, for 24 layers within 12 GiB.
 func TestEstimatesWithAHostAreNearTheMeasuredFigures(t *testing.T) {
 	config := engine.Config{Model: shapes + "qwen3-30b-a3b", Overrides: `{"num_hidden_layers": 24}`, MemoryUtilization: 0.1421}
-	cluster, load := h100s(1), Load{Decode: []int{1, 16}, Prefill: []int{512, 8192}, PromptLen: 512, OutputLen: 64}
+	cluster, load := h100s(1), Load{Decode: []int{1}, Prefill: []int{8192}, PromptLen: 512, OutputLen: 64}
 	if _, err := Size(t.Context(), config, cluster, load); !errors.Is(err, engine.ErrNoRoom) {
 		t.Errorf("without the host's help, got %v", err)
 	}
 	cluster.HostHelps = true
 	r := size(t, config, cluster, load)
-	for i, want := range []float64{81.4, 145, 2347, 17772} {
+	for i, want := range []float64{75, 16262} {
 		if s := r.Steps[i]; !near(s.TokensPerSecond, want, 0.25) {
 			t.Errorf("%s of %d x %d: %.0f tokens a second, and %.0f were measured", s.Phase, s.Sequences, s.Context, s.TokensPerSecond, want)
 		}

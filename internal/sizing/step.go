@@ -12,10 +12,12 @@ import (
 // What our kernels reach on an H100.
 const (
 	bf16Share    = 0.95  // of the bandwidth, reading BF16
-	quantShare   = 0.8   // the same for quantised weights, where widening one takes as long as reading a byte
-	gemmShare    = 0.68  // of the FLOPS, by wgmma in any precision
-	mmaShare     = 0.4   // the same by mma.sync: MLA's absorbed form, and everything before Hopper
-	layerSeconds = 17e-6 // a layer's small kernels for one token, and the gaps around them
+	quantShare   = 0.85  // the same for quantised weights
+	denseShare   = 0.85  // of the FLOPS, in dense GEMMs by wgmma. FP8 has twice the FLOPS
+	wgmmaShare   = 0.73  // the same in attention and the experts
+	sparseShare  = 0.55  // the same in sparse attention, with its indexer
+	mmaShare     = 0.47  // the same by mma.sync, which every card but Hopper runs, and where FP8 gains nothing
+	layerSeconds = 11e-6 // a layer's small kernels for one token, and the gaps around them
 )
 
 // Step is the estimate of a decode step, or of all the steps of a prompt.
@@ -109,11 +111,13 @@ func (s *Step) include(more Step) {
 func (e estimator) serial(p pass) Step {
 	s := Step{Parts: map[string]float64{}}
 	m, card, count, size := e.model, e.Cluster.Card, e.model.Parameters(), e.model.Bytes()
-	gemms, attention := gemmShare, gemmShare
+	dense, experts, attention := denseShare, wgmmaShare, wgmmaShare
+	sharedFLOPs, expertFLOPs := m.SharedFLOPs(), m.ExpertFLOPs()
 	if !card.Hopper {
-		gemms, attention = mmaShare, mmaShare
-	} else if p.overhead > 1 || m.IndexerWidth > 0 {
-		attention = mmaShare
+		dense, experts, attention = mmaShare, mmaShare, mmaShare
+		sharedFLOPs, expertFLOPs = 2*float64(count.Shared), 2*float64(count.Expert)
+	} else if m.IndexerWidth > 0 {
+		attention = sparseShare
 	}
 	// Reading and arithmetic hide each other only in part, and least where they take equally long.
 	part := func(what string, reading, flops, share float64) {
@@ -125,7 +129,7 @@ func (e estimator) serial(p pass) Step {
 	}
 	read := func(bytes, weights int64) float64 {
 		if bytes < 2*weights {
-			return float64(max(bytes, weights)) / (quantShare * card.Bandwidth)
+			return float64(bytes) / (quantShare * card.Bandwidth)
 		}
 		return float64(bytes) / (bf16Share * card.Bandwidth)
 	}
@@ -134,12 +138,12 @@ func (e estimator) serial(p pass) Step {
 	rowBytes := int64(ceilDiv(p.tokens, e.GroupSize) * (4*m.TopK*m.ExpertHidden + 16*m.Hidden))
 	s.Parts["small kernels"] += float64(m.Layers) * (layerSeconds + read(rowBytes, 0))
 	part("dense weights", read(size.Shared, count.Shared)+p.headReads*read(size.Head, count.Head),
-		2*float64(count.Shared)*float64(p.tokens)+2*float64(count.Head)*float64(p.sequences), gemms)
+		sharedFLOPs*float64(p.tokens)+2*float64(count.Head)*float64(p.sequences), dense)
 	cache := m.CacheTraffic(p.context, p.tokens/p.sequences)
 	part("attention", read(int64(p.sequences)*cache, 0), p.attention*p.overhead, attention)
 	if layers := float64(m.SparseLayers); layers > 0 {
 		touched, rows := e.busiest(p.allTokens)
-		part("experts", layers*touched*read(size.Expert, count.Expert), layers*rows*2*float64(count.Expert), gemms)
+		part("experts", layers*touched*read(size.Expert, count.Expert), layers*rows*expertFLOPs, experts)
 	}
 	e.addExchanges(&s, p)
 	e.addHost(&s, p)

@@ -2,7 +2,7 @@ package sizing
 
 // The time of a call with one token, measured among ranks that share an H100, and what a hop between cards is presumed to add.
 const (
-	dispatchSeconds, combineSeconds, meetingSeconds = 13e-6, 8e-6, 5.5e-6
+	dispatchSeconds, combineSeconds, meetingSeconds = 11.6e-6, 6e-6, 4.3e-6
 	nvlinkSeconds, rdmaSeconds                      = 2e-6, 15e-6
 
 	networkShare = 0.9 // of a NIC's nominal rate
