@@ -150,6 +150,7 @@ linters:
             - github.com/shunt/shunt/tokenizer
             - github.com/shunt/shunt/grammar
             - github.com/shunt/shunt/internal/modeldir$
+            - github.com/shunt/shunt/internal/wordpattern$
         engine:
           files: ["${base-path}/engine/*.go", "!$test"]
           list-mode: lax
@@ -399,6 +400,7 @@ linters:
           list-mode: lax
           deny: *module
           allow:
+            - github.com/shunt/shunt/internal/wordpattern$
             - github.com/shunt/shunt/ops$
         dl:
           files: ["${base-path}/internal/dl/**", "!$test"]

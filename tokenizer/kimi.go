@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/shunt/shunt/internal/modeldir"
+	"github.com/shunt/shunt/internal/wordpattern"
 )
 
 // A tiktoken file holds only ranks. The rest of Kimi's tokenizer is in a Python class beside it, and is fixed here.
@@ -18,14 +19,6 @@ const (
 	kimiConfig   = "tokenizer_config.json"
 	kimiClass    = "TikTokenTokenizer"
 	kimiReserved = 256 // ids after the ranks, of which the config names some
-
-	kimiLead   = `[^\r\n\p{L}\p{N}]?`
-	kimiUpper  = `[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]`
-	kimiLower  = `[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]`
-	kimiEnding = `(?i:'s|'t|'re|'ve|'m|'ll|'d)?`
-	kimiWords  = `[\p{Han}]+|` + kimiLead + kimiUpper + `*` + kimiLower + `+` + kimiEnding + `|` +
-		kimiLead + kimiUpper + `+` + kimiLower + `*` + kimiEnding +
-		`|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 
 	kimiBlock = 400_000 // characters that are encoded at once
 	kimiRun   = 25_000  // the same, of a run of white space or of anything else
@@ -72,7 +65,7 @@ func parseKimi(ranks, config string) (*Tokenizer, error) {
 	for _, token := range tokens {
 		t.spelling.add(token)
 	}
-	words, err := regexPattern(kimiWords)
+	words, err := regexPattern(wordpattern.Kimi)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/shunt/shunt/internal/wordpattern"
 )
 
 // A word is a stretch of text that no token reaches out of.
@@ -119,9 +121,6 @@ func (s splitter) split(words []word) []word {
 	return out
 }
 
-// gpt2Words is the expression built into the ByteLevel pre-tokenizer.
-const gpt2Words = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
-
 // byteChars is the byte-level alphabet. A printable byte of Latin-1 stands for itself, and the others take
 // the characters from U+0100 on. charBytes is its inverse, with none for a character outside it.
 var byteChars, charBytes = func() (chars [256]rune, bytes [0x144]int16) {
@@ -151,7 +150,7 @@ func newByteLevel(spec gjson.Result) (func([]word) []word, error) {
 		})
 	}
 	if flag(spec, "use_regex") {
-		re, err := regexPattern(gpt2Words)
+		re, err := regexPattern(wordpattern.GPT2)
 		if err != nil {
 			return nil, err
 		}
