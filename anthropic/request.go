@@ -1,26 +1,16 @@
 package anthropic
 
 import (
-	"encoding/json"
-	"math"
-
 	"github.com/shunt/shunt/generate"
 	"github.com/shunt/shunt/internal/wire"
 )
 
-// readRequest leaves any fault in the body. The engine checks the ranges of its own settings.
+// readRequest leaves any fault in the body.
 func readRequest(body wire.Object) generate.Request {
 	body.Reject("container", "mcp_servers")
-	r := generate.Request{
-		Sampling:   generate.Sampling{Temperature: body.Get("temperature").Number(), TopP: body.Get("top_p").Number()},
-		Stop:       body.Get("stop_sequences").Texts(wire.MaxStops),
-		Priority:   body.Get("priority").Integer(0, math.MinInt32, math.MaxInt32),
-		CacheSalt:  body.Get("cache_salt").ShortText(wire.MaxSaltBytes),
-		FieldNames: generate.FieldNames{"stop": "stop_sequences", "prompt": "messages"},
-	}
-	if f := body.Get("top_k"); f.Present() {
-		r.Sampling.TopK = new(max(0, f.Integer(0, -1, math.MaxInt32)))
-	}
+	r := wire.ReadSettings(body)
+	r.Stop = body.Get("stop_sequences").Texts(wire.MaxStops)
+	r.FieldNames["stop"], r.FieldNames["prompt"] = "stop_sequences", "messages"
 	if f := body.Get("max_tokens"); f.Present() {
 		r.MaxTokens = new(f.Length(0))
 	}
@@ -28,12 +18,7 @@ func readRequest(body wire.Object) generate.Request {
 	readThinking(&r, body)
 	readTools(&r, body)
 	readFormat(&r, body)
-	if f := body.Get("chat_template_kwargs"); f.Fits(wire.MaxToolsBytes) {
-		r.TemplateArgs = map[string]json.RawMessage{}
-		for name, value := range f.Object().Members {
-			r.TemplateArgs[name] = json.RawMessage(value.Raw)
-		}
-	}
+	r.TemplateArgs, _ = wire.ReadTemplateArgs(body)
 	wire.CheckValues(body.Get("messages"), &r)
 	return r
 }

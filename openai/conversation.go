@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"encoding/json"
 	"slices"
 	"strings"
 
@@ -129,16 +128,11 @@ func readTemplateArgs(r *generate.Request, body wire.Object) {
 		r.Thinking = new(f.Flag(false))
 	}
 
-	if f := body.Get("chat_template_kwargs"); f.Fits(wire.MaxToolsBytes) {
-		given := f.Object()
-		if on := given.Get("enable_thinking").Or(given.Get("thinking")); on.Value.IsBool() && r.Thinking != nil {
-			r.Thinking = new(on.Flag(false))
-		}
-		r.TemplateArgs = map[string]json.RawMessage{}
-		for name, value := range given.Members {
-			r.TemplateArgs[name] = json.RawMessage(value.Raw)
-		}
+	args, given := wire.ReadTemplateArgs(body)
+	if on := given.Get("enable_thinking").Or(given.Get("thinking")); on.Value.IsBool() && r.Thinking != nil {
+		r.Thinking = new(on.Flag(false))
 	}
+	r.TemplateArgs = args
 }
 
 // readTurn reads what a chat and a response alike say of the assistant's turn. The messages came from source, and format

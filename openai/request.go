@@ -25,22 +25,18 @@ var foreignFields = []string{
 func (s *Service) readRequest(body wire.Object, maxTokens wire.Field, otherwise int) generate.Request {
 	body.Reject(foreignFields...)
 	least := body.Get("min_tokens").Or(body.Get("min_new_tokens"))
-	r := generate.Request{
-		N:                 body.Get("n").Integer(1, 1, maxN),
-		IncludeStop:       body.Get("include_stop_str_in_output").Or(body.Get("no_stop_trim")).Flag(false),
-		ShowSpecialTokens: !body.Get("skip_special_tokens").Flag(true),
-		RoutedExperts:     body.Get("return_routed_experts").Flag(false),
-		Sampling:          readSampling(body),
-		MinTokens:         least.Integer(0, 0, s.generator.Limits().MaxModelLen),
-		Priority:          body.Get("priority").Integer(0, math.MinInt32, math.MaxInt32),
-		CacheSalt:         body.Get("cache_salt").ShortText(wire.MaxSaltBytes),
-		StopTokens:        body.Get("stop_token_ids").TokenIDs(maxStopTokens),
-		IgnoreEOS:         body.Get("ignore_eos").Flag(false),
-		Stop:              body.Get("stop").Texts(wire.MaxStops),
-		AllowedTokens:     body.Get("allowed_token_ids").TokenIDs(maxBiases),
-		BadWords:          body.Get("bad_words").Texts(maxBadWords),
-		FieldNames:        generate.FieldNames{},
-	}
+	r := wire.ReadSettings(body)
+	readSampling(&r.Sampling, body)
+	r.N = body.Get("n").Integer(1, 1, maxN)
+	r.IncludeStop = body.Get("include_stop_str_in_output").Or(body.Get("no_stop_trim")).Flag(false)
+	r.ShowSpecialTokens = !body.Get("skip_special_tokens").Flag(true)
+	r.RoutedExperts = body.Get("return_routed_experts").Flag(false)
+	r.MinTokens = least.Integer(0, 0, s.generator.Limits().MaxModelLen)
+	r.StopTokens = body.Get("stop_token_ids").TokenIDs(maxStopTokens)
+	r.IgnoreEOS = body.Get("ignore_eos").Flag(false)
+	r.Stop = body.Get("stop").Texts(wire.MaxStops)
+	r.AllowedTokens = body.Get("allowed_token_ids").TokenIDs(maxBiases)
+	r.BadWords = body.Get("bad_words").Texts(maxBadWords)
 	if f := body.Get("allowed_token_ids"); f.Empty() {
 		f.Refuse("is empty; leave it out to allow all tokens")
 	}
@@ -68,21 +64,14 @@ func readReasoningBudget(r *generate.Request, body wire.Object) {
 	}
 }
 
-func readSampling(body wire.Object) generate.Sampling {
-	s := generate.Sampling{
-		Temperature:       body.Get("temperature").Number(),
-		TopP:              body.Get("top_p").Number(),
-		MinP:              body.Get("min_p").Number(),
-		RepetitionPenalty: body.Get("repetition_penalty").Number(),
-		PresencePenalty:   body.Get("presence_penalty").Number(),
-		FrequencyPenalty:  body.Get("frequency_penalty").Number(),
-		Seed:              body.Get("seed").Or(body.Get("sampling_seed")).Seed(),
-		LogitBias:         readBiases(body.Get("logit_bias")),
-	}
-	if f := body.Get("top_k"); f.Present() {
-		s.TopK = new(max(0, f.Integer(0, -1, math.MaxInt32)))
-	}
-	return s
+// readSampling adds what wire.ReadSettings leaves.
+func readSampling(s *generate.Sampling, body wire.Object) {
+	s.MinP = body.Get("min_p").Number()
+	s.RepetitionPenalty = body.Get("repetition_penalty").Number()
+	s.PresencePenalty = body.Get("presence_penalty").Number()
+	s.FrequencyPenalty = body.Get("frequency_penalty").Number()
+	s.Seed = body.Get("seed").Or(body.Get("sampling_seed")).Seed()
+	s.LogitBias = readBiases(body.Get("logit_bias"))
 }
 
 func readBiases(f wire.Field) map[int32]float32 {

@@ -11,5 +11,4 @@ const (
 	MaxTemplateValues = 1 << 18 // in the tools, the template's other arguments and the calls together
 	MaxSchemaBytes    = 1 << 20 // a schema, or a list of choices
 	MaxStops          = 64
-	MaxSaltBytes      = 1024
 )
