@@ -7,23 +7,24 @@ import (
 	"github.com/shunt/shunt/ops"
 )
 
-// swapper moves a cache's entries on a stream of its own. Each lane takes them a buffer at a time:
+// swapper moves a cache's entries on streams of its own. Each lane takes them a buffer at a time:
 //
 //	tensors  <- kernel ->  buffer on the card  <- copy engine ->  pinned buffer  <- the caller's thread ->  host memory
 //
-// Pinning all of the host memory would save the last copy, but would take many seconds and commit all of it at the start.
-// The stream is urgent, because a step's large kernels fill every multiprocessor, and the next is queued before one ends.
+// Pinning the host memory itself would save the last copy. But at the start that would take many seconds and commit all of it, and
+// later it could wait for a kernel that waits for another rank.
 type swapper struct {
 	backend *Backend
-	stream  driver.Stream
 	kernel  *driver.Kernel
 	lanes   chan *swapLane
 }
 
 type swapLane struct {
-	device uint64
-	staging
-	table driver.Pinned // room for lanePieces
+	stream   driver.Stream
+	device   uint64
+	up, down driver.Pinned
+	table    driver.Pinned // room for lanePieces
+	done     driver.Event
 
 	// What the buffers hold, or will.
 	pieces []swapPiece // in table
@@ -36,6 +37,10 @@ type swapPiece struct{ to, from, bytes uint64 }
 
 const lanePieces, pieceBytes, swapPieceSize = 2048, 32 << 10, 24
 
+// swapStreams are shared by the lanes. Several keep the bus busy while one waits for its kernel. None waits for another, since
+// streams share hardware queues, in which such a wait could hold up the signal that another rank's kernel is waiting for.
+const swapStreams = 4
+
 func swapKernel() kernel { return newKernel("swap") }
 
 // OpenSwapper implements ops.SwapOpener.
@@ -44,19 +49,35 @@ func (b *Backend) OpenSwapper(staging ops.Tensor) (_ ops.Swapper, err error) {
 	if s.kernel, err = b.card.load(swapKernel()); err != nil {
 		return nil, b.explain(err)
 	}
-	if s.stream, err = b.card.NewUrgentStream(); err != nil {
-		return nil, b.explain(err)
-	}
-	b.cleanups = append(b.cleanups, s.stream.Destroy)
-	for i := range ops.SwapLanes {
-		lane := &swapLane{device: staging.At(i).Addr}
-		if lane.staging, err = b.newStaging(ops.SwapLaneBytes + lanePieces*swapPieceSize); err != nil {
+	// They are urgent, because a step's large kernels fill every multiprocessor, and the next is queued before one ends.
+	var streams [swapStreams]driver.Stream
+	for i := range streams {
+		if streams[i], err = b.card.NewUrgentStream(); err != nil {
 			return nil, b.explain(err)
 		}
-		lane.table = lane.memory[ops.SwapLaneBytes:]
+		b.cleanups = append(b.cleanups, streams[i].Destroy)
+	}
+	for i := range ops.SwapLanes {
+		lane, err := b.newSwapLane(streams[i%swapStreams], staging.At(i))
+		if err != nil {
+			return nil, b.explain(err)
+		}
 		s.lanes <- lane
 	}
 	return s, nil
+}
+
+func (b *Backend) newSwapLane(stream driver.Stream, buffer ops.Tensor) (*swapLane, error) {
+	down, err := b.newStaging(ops.SwapLaneBytes + lanePieces*swapPieceSize)
+	if err != nil {
+		return nil, err
+	}
+	up, err := b.card.AllocWriteCombined(ops.SwapLaneBytes)
+	if err != nil {
+		return nil, err
+	}
+	b.cleanups = append(b.cleanups, func() error { return b.card.FreePinned(up) })
+	return &swapLane{stream: stream, device: buffer.Addr, up: up, down: down.memory, table: down.memory[ops.SwapLaneBytes:], done: down.done}, nil
 }
 
 func (s *swapper) SwapOut(e ops.Entries) error { return s.swap(e, s.download) }
@@ -92,24 +113,24 @@ func (l *swapLane) clear() {
 }
 
 func (s *swapper) download(l *swapLane) error {
-	if err := cmp.Or(s.launch(l), s.stream.Download(l.memory[:l.used], l.device), s.stream.Mark(l.done), l.done.Wait()); err != nil {
+	if err := cmp.Or(s.launch(l), l.stream.Download(l.down[:l.used], l.device), l.stream.Mark(l.done), l.done.Wait()); err != nil {
 		return err
 	}
 	for i, p := range l.pieces {
-		copy(l.host[i], l.memory[p.to-l.device:])
+		copy(l.host[i], l.down[p.to-l.device:])
 	}
 	return nil
 }
 
 func (s *swapper) upload(l *swapLane) error {
 	for i, p := range l.pieces {
-		copy(l.memory[p.to-l.device:], l.host[i])
+		copy(l.up[p.to-l.device:], l.host[i])
 		l.pieces[i] = swapPiece{p.from, p.to, p.bytes}
 	}
-	return cmp.Or(s.stream.Upload(l.device, l.memory[:l.used]), s.launch(l), s.stream.Mark(l.done), l.done.Wait())
+	return cmp.Or(l.stream.Upload(l.device, l.up[:l.used]), s.launch(l), l.stream.Mark(l.done), l.done.Wait())
 }
 
 func (s *swapper) launch(l *swapLane) error {
 	table := ops.Bytes([]uint64{l.table.Addr()})
-	return s.stream.Launch(s.kernel, driver.Launch{Grid: [2]int{len(l.pieces), 1}, Threads: 128, Args: [][]byte{table}})
+	return l.stream.Launch(s.kernel, driver.Launch{Grid: [2]int{len(l.pieces), 1}, Threads: 128, Args: [][]byte{table}})
 }

@@ -78,15 +78,24 @@ func (p Pinned) Addr() uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.Slic
 const deviceMap = 2
 
 // AllocPinned returns pinned memory, not cleared.
-func (c *Context) AllocPinned(size int) (Pinned, error) {
+func (c *Context) AllocPinned(size int) (Pinned, error) { return c.allocPinned(size, deviceMap) }
+
+// AllocWriteCombined returns pinned memory that the host's caches do not hold. A device reads what the host has just written there
+// faster, but the host itself reads it very slowly.
+func (c *Context) AllocWriteCombined(size int) (Pinned, error) {
+	const writeCombined = 4
+	return c.allocPinned(size, deviceMap|writeCombined)
+}
+
+func (c *Context) allocPinned(size int, flags uintptr) (Pinned, error) {
 	var p *byte
-	if err := c.call(cu.MemHostAlloc, uintptr(unsafe.Pointer(&p)), uintptr(size), deviceMap); err != nil {
+	if err := c.call(cu.MemHostAlloc, uintptr(unsafe.Pointer(&p)), uintptr(size), flags); err != nil {
 		return nil, err
 	}
 	return unsafe.Slice(p, size), nil
 }
 
-// FreePinned undoes AllocPinned.
+// FreePinned undoes AllocPinned or AllocWriteCombined.
 func (c *Context) FreePinned(p Pinned) error { return c.call(cu.MemFreeHost, uintptr(p.Addr())) }
 
 // Pin locks memory from outside Go's heap, and returns the address at which kernels reach it. That need not be the host's.
