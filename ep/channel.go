@@ -182,7 +182,7 @@ func (b *channelBuilder) layGateway() {
 	b.transited = b.arrive(b.own.transited, origins)
 	b.onward = b.newLeg(ops.PhaseDispatch, b.transited.counts, nil)
 	var relayers, gateways []int
-	for _, member := range d.ranks() {
+	for _, member := range d.Ranks() {
 		b.members, relayers = append(b.members, b.buffers[member].inbox), append(relayers, slices.Repeat([]int{member}, len(origins))...)
 		for _, origin := range origins {
 			b.onward.signal.Flags = append(b.onward.signal.Flags, entry(b.buffers[member].dispatched, origin))
@@ -195,7 +195,7 @@ func (b *channelBuilder) layGateway() {
 		to := b.buffers[gateway]
 		gateways, b.returns = append(gateways, gateway), append(b.returns, to.relay.At(gatewayIndex))
 		b.sources = append(b.sources, b.leaving(b.own.inbox.At(origin), to.transit.At(gatewayIndex)))
-		relayFlags = append(relayFlags, entry(to.relayedFrom, (rank-d.first)*b.t.served(gateway)+gatewayIndex))
+		relayFlags = append(relayFlags, entry(to.relayedFrom, (rank-d.First)*b.t.served(gateway)+gatewayIndex))
 	}
 	b.dispatched, b.relayed = b.arrive(b.own.dispatched, gateways), b.arrive(b.own.relayedFrom, relayers)
 	b.back = b.newLeg(ops.PhaseCombine, b.dispatched.counts, nil)

@@ -20,7 +20,7 @@ func (c Config) compacts() bool { return c.Compact && len(c.Domains) > 1 }
 func (c Config) DomainShare() float64 {
 	slots, all := make([]int, max(len(c.Domains), 1)), 0
 	for rank, d := range newTopology(c.Placement.Ranks(), c.Domains) {
-		slots[d.index] += len(c.Placement.held[rank])
+		slots[d.Index] += len(c.Placement.held[rank])
 		all += len(c.Placement.held[rank])
 	}
 	elsewhere, missed := all-slices.Max(slots), 1.0

@@ -51,7 +51,7 @@ func NewExchange(a *ops.Arena, link Link) *Exchange {
 		for i := range buffers {
 			buffers[i] = append(buffers[i], laid[i])
 		}
-		domains = append(domains, int32(t[rank].index))
+		domains = append(domains, int32(t[rank].Index))
 	}
 	a.Fill(x.domains, ops.Bytes(domains))
 	if link.hasHost() {

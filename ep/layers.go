@@ -47,7 +47,7 @@ func (x *Exchange) NewLayers(a *ops.Arena, placements []Placement, copies int) *
 		l.stops = append(l.stops, slices.Repeat([]stop{{peer: rank, last: true, borrowed: true}}, x.link.borrowRounds(ch.capacity))...)
 		bounds[i][1] = len(l.stops)
 		for member := range ch.members {
-			l.stops = append(l.stops, stop{peer: t[rank].first + member, last: true})
+			l.stops = append(l.stops, stop{peer: t[rank].First + member, last: true})
 		}
 		bounds[i][2] = len(l.stops)
 	}

@@ -96,7 +96,7 @@ func NewTeam(a *ops.Arena, link Link) *Team {
 	c := link.Config
 	size := c.Teams.Size
 	t := &Team{rank: link.Rank % size, size: size, joinRows: c.Teams.JoinRows, dealt: a.New(ops.I32, 1)}
-	peers, timeout := domain{first: link.Rank - t.rank, size: size}.ranks(), c.Timeout
+	peers, timeout := Domain{First: link.Rank - t.rank, Size: size}.Ranks(), c.Timeout
 	if size < c.Placement.Ranks() {
 		timeout /= 2 // as at a gateway: other teams wait for this one, and cannot know which of its ranks is late
 	}

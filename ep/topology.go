@@ -32,10 +32,24 @@ func Refine(a, b []int) (sizes []int) {
 	return sizes
 }
 
-// FindDomain returns the first rank and the size of a rank's domain. An empty list of sizes stands for one domain.
-func FindDomain(sizes []int, ranks, rank int) (first, size int) {
-	d := newTopology(ranks, sizes)[rank]
-	return d.first, d.size
+// Domain is a run of ranks. Index is its place among the domains of its group.
+type Domain struct{ Index, First, Size int }
+
+// FindDomain returns a rank's domain, given sizes as in Config.Domains.
+func FindDomain(sizes []int, ranks, rank int) Domain { return newTopology(ranks, sizes)[rank] }
+
+// DomainOf returns a rank's domain.
+func (c Config) DomainOf(rank int) Domain { return FindDomain(c.Domains, c.Placement.Ranks(), rank) }
+
+// Holds reports whether a rank is in the domain.
+func (d Domain) Holds(rank int) bool { return d.First <= rank && rank < d.First+d.Size }
+
+// Ranks lists those of the domain.
+func (d Domain) Ranks() (ranks []int) {
+	for i := range d.Size {
+		ranks = append(ranks, d.First+i)
+	}
+	return ranks
 }
 
 // topology holds each rank's domain. If there is one domain, a token goes straight to its experts' ranks. Otherwise it enters each
@@ -43,29 +57,19 @@ func FindDomain(sizes []int, ranks, rank int) (first, size int) {
 //
 // The ranks outside a domain are dealt to its gateways in turn. Among domains of one size, that keeps a token on one
 // rail of the network.
-type topology []domain
-
-// domain is a run of ranks.
-type domain struct{ index, first, size int }
+type topology []Domain
 
 func newTopology(ranks int, sizes []int) (t topology) {
 	if len(sizes) == 0 {
 		sizes = []int{ranks}
 	}
 	for index, size := range sizes {
-		t = append(t, slices.Repeat([]domain{{index, len(t), size}}, size)...)
+		t = append(t, slices.Repeat([]Domain{{index, len(t), size}}, size)...)
 	}
 	return t
 }
 
-func (d domain) ranks() (ranks []int) {
-	for i := range d.size {
-		ranks = append(ranks, d.first+i)
-	}
-	return ranks
-}
-
-func (t topology) forwards() bool { return t[0].size < len(t) }
+func (t topology) forwards() bool { return t[0].Size < len(t) }
 
 // firstStop returns the rank that an origin's token is written to on its way to a rank. If that is a gateway, gatewayIndex is
 // the origin's index among those that it serves, of which the first is itself.
@@ -76,10 +80,10 @@ func (t topology) firstStop(origin, rank int) (stop, gatewayIndex int) {
 		return rank, 0
 	case t[origin] == d:
 		return origin, 0
-	case origin > d.first:
-		origin -= d.size
+	case origin > d.First:
+		origin -= d.Size
 	}
-	return d.first + origin%d.size, 1 + origin/d.size
+	return d.First + origin%d.Size, 1 + origin/d.Size
 }
 
 // targets returns an origin's first stops, in order.
@@ -95,7 +99,7 @@ func (t topology) targets(origin int) (ranks []int) {
 // targetIndex returns which of an origin's targets is its first stop on the way to a rank.
 func (t topology) targetIndex(rank int) int {
 	if t.forwards() {
-		return t[rank].index
+		return t[rank].Index
 	}
 	return rank
 }
@@ -115,20 +119,20 @@ func (t topology) origins(rank int) (ranks []int) {
 // served returns the number of a gateway's origins.
 func (t topology) served(gateway int) int {
 	d := t[gateway]
-	return 1 + (len(t)-1-(gateway-d.first))/d.size
+	return 1 + (len(t)-1-(gateway-d.First))/d.Size
 }
 
 // extremes returns the most origins that any gateway serves, and the largest domain. Both are 0 if there are no gateways.
 func (t topology) extremes() (served, size int) {
-	for first := 0; first < len(t) && t.forwards(); first += t[first].size {
-		served, size = max(served, t.served(first)), max(size, t[first].size)
+	for first := 0; first < len(t) && t.forwards(); first += t[first].Size {
+		served, size = max(served, t.served(first)), max(size, t[first].Size)
 	}
 	return served, size
 }
 
 // A gateway is told a choice as a slot of its whole domain.
-func domainSlot(d domain, s slot, slotsPerRank int) int32 {
-	return int32((s.rank-d.first)*slotsPerRank + s.index)
+func domainSlot(d Domain, s slot, slotsPerRank int) int32 {
+	return int32((s.rank-d.First)*slotsPerRank + s.index)
 }
 
 // outwardPlaces returns the table with which an origin scatters its tokens to its targets.

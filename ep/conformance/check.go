@@ -83,12 +83,10 @@ func newChecker(c Case, b ops.Backend, link ep.Link) *checker {
 	}
 	k.counts = k.x.NewCounts(a)
 	for rank := range p.Ranks() {
+		k.domainOf = append(k.domainOf, c.Config.DomainOf(rank).Index)
 		for _, expert := range p.Held(rank) {
 			k.copies[expert] = append(k.copies[expert], rank)
 		}
-	}
-	for domain, size := range ep.Refine(c.Config.Domains, []int{p.Ranks()}) {
-		k.domainOf = append(k.domainOf, slices.Repeat([]int{domain}, size)...)
 	}
 	return k
 }

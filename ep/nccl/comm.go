@@ -11,6 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/shunt/shunt/cuda"
+	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ep/internal/wire"
 	"github.com/shunt/shunt/internal/dl"
 )
@@ -75,7 +76,7 @@ func (c *comm) complete(ctx context.Context, calls func() error) error {
 }
 
 // join makes a communicator of the ranks of this rank's domain. All ranks of the group call it together.
-func (c *comm) join(ctx context.Context, e wire.End, d wire.Domain) error {
+func (c *comm) join(ctx context.Context, e wire.End, d ep.Domain) error {
 	ids, err := wire.Share(ctx, e, "making NCCL's id", func(context.Context) (id []byte, err error) {
 		if e.Rank == d.First {
 			id = make([]byte, len(uniqueID{}))

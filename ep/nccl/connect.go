@@ -16,14 +16,14 @@ import (
 type connection struct {
 	*transport
 	ep.Link
-	domain  wire.Domain
+	domain  ep.Domain
 	traffic wire.Traffic
 	pulse   *wire.Pulse
 	between string // the wire, for the log
 }
 
 func (k *connection) connect(ctx context.Context) error {
-	k.domain, k.between = k.DomainOf(k.domains, k.Rank), "nothing"
+	k.domain, k.between = ep.FindDomain(k.domains, k.Ranks, k.Rank), "nothing"
 	err := k.Step(ctx, "planning the traffic", func(context.Context) (err error) {
 		if k.traffic, err = wire.Survey(k.Config, k.Rank, k.domain); err == nil {
 			k.pulse, err = wire.NewPulse(k.Backend)

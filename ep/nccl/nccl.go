@@ -75,7 +75,7 @@ func (t *transport) open(ctx context.Context) error {
 	}
 	t.settings = combined(settings)
 	var reaches []reach
-	if t.world, reaches, err = t.join(ctx, wire.Domain{Size: t.Ranks}); err != nil {
+	if t.world, reaches, err = t.join(ctx, ep.Domain{Size: t.Ranks}); err != nil {
 		return err
 	}
 	hosts, err := t.Hosts(ctx, os.Getenv("NCCL_HOSTID"))
@@ -100,12 +100,12 @@ func (t *transport) openHosts(ctx context.Context, hosts []int) error {
 	if !api.GetLsaDevicePointer.Found() || len(hosts) == 1 || len(hosts) == t.Ranks {
 		return nil
 	}
-	local, reaches, err := t.join(ctx, t.DomainOf(hosts, t.Rank))
+	local, reaches, err := t.join(ctx, ep.FindDomain(hosts, t.Ranks, t.Rank))
 	if err != nil {
 		return err
 	}
 	for rank, r := range reaches {
-		if r.Team != t.DomainOf(hosts, rank).Size {
+		if r.Team != ep.FindDomain(hosts, t.Ranks, rank).Size {
 			return nil
 		}
 	}
@@ -113,7 +113,7 @@ func (t *transport) openHosts(ctx context.Context, hosts []int) error {
 	return nil
 }
 
-func (t *transport) join(ctx context.Context, d wire.Domain) (*comm, []reach, error) {
+func (t *transport) join(ctx context.Context, d ep.Domain) (*comm, []reach, error) {
 	c := newComm(t.Backend)
 	t.comms = append(t.comms, c)
 	if err := c.join(ctx, t.End, d); err != nil {

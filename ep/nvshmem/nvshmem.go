@@ -128,7 +128,7 @@ func (t *transport) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
 	if err := t.Agree(ctx, c, t.hosts); err != nil {
 		return ep.Link{}, err
 	}
-	domain, puts := t.DomainOf(c.Domains, t.Rank), wire.Puts{Config: c, Rank: t.Rank, Fences: true}
+	domain, puts := c.DomainOf(t.Rank), wire.Puts{Config: c, Rank: t.Rank, Fences: true}
 	// Compiling waits for no peer, so it does without the step's deadline.
 	sizes, err := wire.Share(ctx, t.End, "preparing the wire", func(context.Context) (int, error) {
 		err := t.prepare(ctx, &puts, domain)
@@ -163,7 +163,7 @@ func (t *transport) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
 }
 
 // prepare does what needs no peer.
-func (t *transport) prepare(ctx context.Context, puts *wire.Puts, d wire.Domain) error {
+func (t *transport) prepare(ctx context.Context, puts *wire.Puts, d ep.Domain) error {
 	traffic, err := wire.Survey(puts.Config, t.Rank, d)
 	puts.Outbox = wire.NewOutbox(puts.Config, traffic)
 	if err != nil || d.Size == t.Ranks {
@@ -183,11 +183,11 @@ func (t *transport) prepare(ctx context.Context, puts *wire.Puts, d wire.Domain)
 	return err
 }
 
-func (t *transport) makeWindows(link ep.Link, d wire.Domain, size int) error {
+func (t *transport) makeWindows(link ep.Link, d ep.Domain, size int) error {
 	if err := t.job.allocate(size); err != nil {
 		return err
 	}
-	for rank := d.First; d.Holds(rank); rank++ {
+	for _, rank := range d.Ranks() {
 		addr := api.Ptr.Call(t.job.memory, uintptr(rank))
 		if addr == 0 {
 			return fmt.Errorf("NVSHMEM cannot map the memory of rank %d on the same host (`nvidia-smi topo -p2p w` shows which cards can)", rank)

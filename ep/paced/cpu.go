@@ -17,7 +17,7 @@ func (n *Network) connectCPUs(_ context.Context, members []ep.Member, nics []*ni
 	memory, c := &host.Device{}, members[0].Config
 	n.owners, windows = append(n.owners, memory), make([]ops.Tensor, len(members))
 	for rank := range members {
-		traffic, err := wire.Survey(c, rank, domainOf(c, rank))
+		traffic, err := wire.Survey(c, rank, c.DomainOf(rank))
 		if err != nil {
 			return nil, nil, err
 		}

@@ -45,7 +45,7 @@ func (n *Network) newGPUNIC(ctx context.Context, m ep.Member, rank int, pace *ni
 		return nil, err
 	}
 	n.owners, n.streams = append(n.owners, stream), append(n.streams, stream)
-	proxied, err := wire.NewProxied(ctx, stream, m.Config, rank, domainOf(m.Config, rank))
+	proxied, err := wire.NewProxied(ctx, stream, m.Config, rank)
 	if err != nil {
 		return nil, err
 	}

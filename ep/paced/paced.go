@@ -15,7 +15,6 @@ import (
 	"sync"
 
 	"github.com/shunt/shunt/ep"
-	"github.com/shunt/shunt/ep/internal/wire"
 	"github.com/shunt/shunt/ops"
 )
 
@@ -53,7 +52,7 @@ func (n *Network) Connect(members []ep.Member) ([]ep.Link, error) {
 	}
 	links, windows, err := connect(ctx, members, nics)
 	for rank := range links {
-		d := domainOf(c, rank)
+		d := c.DomainOf(rank)
 		links[rank].Config, links[rank].Rank, links[rank].Windows = c, rank, make([]ops.Tensor, len(members))
 		copy(links[rank].Windows[d.First:][:d.Size], windows[d.First:])
 	}
@@ -83,8 +82,6 @@ func (n *Network) check(members []ep.Member) error {
 	}
 	return nil
 }
-
-func domainOf(c ep.Config, rank int) wire.Domain { return wire.End{}.DomainOf(c.Domains, rank) }
 
 // Close ends the NICs and frees the windows. Call it once the ranks have no work left, even if Connect has failed. Their back ends may
 // be closed before it.

@@ -56,12 +56,9 @@ func (m *mixed) Close() error                                { return errors.Joi
 func (m *mixed) Connect(ctx context.Context, c ep.Config) (ep.Link, error) {
 	near := must(m.near.Connect(ctx, c))
 	m.window = near.Windows[near.Rank]
-	link, first := must(m.far.Connect(ctx, c)), 0
-	for _, size := range c.Domains {
-		if first <= link.Rank && link.Rank < first+size {
-			copy(link.Windows[first:], near.Windows[first:first+size])
-		}
-		first += size
+	link := must(m.far.Connect(ctx, c))
+	for _, rank := range c.DomainOf(link.Rank).Ranks() {
+		link.Windows[rank] = near.Windows[rank]
 	}
 	return link, nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/shunt/shunt/ep"
 	"github.com/shunt/shunt/ops"
@@ -119,18 +118,14 @@ func countRows(b ops.Backend, link ep.Link, counts ep.Counts) (epTraffic, error)
 	perExpert, expertErr := ops.Download[int32](b, counts.PerExpert)
 	perRank, rankErr := ops.Download[int32](b, counts.PerRank)
 	perDomain, domainErr := ops.Download[int32](b, counts.PerDomain)
-	c := link.Config
-	var domainOf []int
-	for domain, size := range c.Domains {
-		domainOf = append(domainOf, slices.Repeat([]int{domain}, size)...)
-	}
+	c, own := link.Config, link.Config.DomainOf(link.Rank)
 	var copies, choices traffic
 	for rank, n := range perRank {
 		chosen, far := 0.0, 0.0
 		for _, expert := range c.Placement.Held(rank) {
 			chosen += float64(perExpert[expert])
 		}
-		if domainOf != nil && domainOf[rank] != domainOf[link.Rank] {
+		if !own.Holds(rank) {
 			far = 1
 		}
 		copies = traffic{copies.all + float64(n), copies.between + far*float64(n)}
@@ -140,7 +135,7 @@ func countRows(b ops.Backend, link ep.Link, counts ep.Counts) (epTraffic, error)
 	if c.RoundRows > 0 {
 		t.dispatch.between = 0
 		for domain, n := range perDomain {
-			if domainOf != nil && domain != domainOf[link.Rank] {
+			if domain != own.Index {
 				t.dispatch.between += float64(n)
 			}
 		}

@@ -21,8 +21,8 @@ type dryRun struct {
 }
 
 func (runs dryRuns) measure(b *builder, rank int, domains []int) (arena *ops.Arena, wireBytes int) {
-	first, size := ep.FindDomain(domains, len(b.plan.Ranks), rank)
-	kind := rankKind{Rank: b.plan.Ranks[rank], member: rank % b.plan.GroupSize, domainSize: size, place: rank - first}
+	domain := ep.FindDomain(domains, len(b.plan.Ranks), rank)
+	kind := rankKind{Rank: b.plan.Ranks[rank], member: rank % b.plan.GroupSize, domainSize: domain.Size, place: rank - domain.First}
 	run, ok := runs[kind]
 	if !ok {
 		run.arena = new(ops.Arena)
@@ -44,10 +44,9 @@ func (b *builder) dryLink(arena *ops.Arena, rank int, domains []int) ep.Link {
 		allocate = arena.NewShared
 	}
 	own := allocate(ops.U8, p.Exchange.WindowSize())
-	first, size := ep.FindDomain(domains, len(p.Ranks), rank)
 	link.Windows = make([]ops.Tensor, len(p.Ranks))
-	for i := range size {
-		link.Windows[first+i] = own
+	for _, peer := range ep.FindDomain(domains, len(p.Ranks), rank).Ranks() {
+		link.Windows[peer] = own
 	}
 	return link
 }

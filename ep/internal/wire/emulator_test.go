@@ -140,9 +140,9 @@ func emulateGroup(t *testing.T, emulate dl.Func, c ep.Config, k kind) ([]ops.Bac
 	for i := range queues {
 		queues[i] = make(chan []byte) // as in NCCL, a send may wait for its receive
 	}
-	addresses, end := newEmulated(t, emulate).bytes(8*ranks), End{Group: ep.Group{Ranks: ranks}}
+	addresses := newEmulated(t, emulate).bytes(8 * ranks)
 	for rank := range ranks {
-		traffic, err := Survey(c, rank, end.DomainOf(c.Domains, rank))
+		traffic, err := Survey(c, rank, c.DomainOf(rank))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -177,10 +177,8 @@ func emulateGroup(t *testing.T, emulate dl.Func, c ep.Config, k kind) ([]ops.Bac
 		})
 	}
 	for rank := range ranks {
-		for peer, d := 0, end.DomainOf(c.Domains, rank); peer < ranks; peer++ {
-			if d.Holds(peer) {
-				links[rank].Windows[peer] = memories[peer].Slice(0, c.WindowSize())
-			}
+		for _, peer := range c.DomainOf(rank).Ranks() {
+			links[rank].Windows[peer] = memories[peer].Slice(0, c.WindowSize())
 		}
 	}
 	return backends, links

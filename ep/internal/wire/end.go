@@ -84,29 +84,11 @@ func (e End) Agree(ctx context.Context, c ep.Config, domains []int) error {
 		return err
 	}
 	for rank := range e.Ranks {
-		if asked, found := e.DomainOf(c.Domains, rank), e.DomainOf(domains, rank); !found.Holds(asked.First) {
+		if asked, found := c.DomainOf(rank), ep.FindDomain(domains, e.Ranks, rank); !found.Holds(asked.First) {
 			return fmt.Errorf("ranks %d and %d are to share a domain, and cannot map each other's memory: the domains have %v ranks", asked.First, rank, domains)
 		}
 	}
 	return nil
-}
-
-// Domain is a run of ranks.
-type Domain struct{ First, Size int }
-
-// Holds reports whether a rank is in the run.
-func (d Domain) Holds(rank int) bool { return d.First <= rank && rank < d.First+d.Size }
-
-// DomainOf takes sizes as in ep.Config.Domains.
-func (e End) DomainOf(sizes []int, rank int) Domain {
-	var d Domain
-	for _, d.Size = range sizes {
-		if d.Holds(rank) {
-			return d
-		}
-		d.First += d.Size
-	}
-	return Domain{0, e.Ranks}
 }
 
 // Hosts returns the sizes of the runs of ranks on one host. A name, unless empty, stands for this rank's host.

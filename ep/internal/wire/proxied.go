@@ -42,9 +42,9 @@ type doorbell struct {
 	flag                  atomic.Uint64
 }
 
-// NewProxied allocates the window and the slabs of a rank that can map only the windows of one domain.
-func NewProxied(ctx context.Context, b *cuda.Backend, c ep.Config, rank int, mapped Domain) (*Proxied, error) {
-	traffic, err := Survey(c, rank, mapped)
+// NewProxied allocates the window and the slabs of a rank that can map only the windows of its domain.
+func NewProxied(ctx context.Context, b *cuda.Backend, c ep.Config, rank int) (*Proxied, error) {
+	traffic, err := Survey(c, rank, c.DomainOf(rank))
 	if err != nil {
 		return nil, err
 	}

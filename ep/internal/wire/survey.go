@@ -12,17 +12,17 @@ type Traffic struct {
 }
 
 // Survey returns the traffic of a rank that can map only the windows of one domain.
-func Survey(c ep.Config, rank int, mapped Domain) (Traffic, error) {
+func Survey(c ep.Config, rank int, mapped ep.Domain) (Traffic, error) {
 	var a ops.Arena
 	x := ep.NewExchange(&a, surveyLink(c, rank, mapped))
 	return Traffic{x.Batches(), x.StagingSize()}, a.Err
 }
 
 // surveyLink has a wire that is never called.
-func surveyLink(c ep.Config, rank int, mapped Domain) ep.Link {
+func surveyLink(c ep.Config, rank int, mapped ep.Domain) ep.Link {
 	link, window := ep.Link{Config: c, Rank: rank, Windows: make([]ops.Tensor, c.Placement.Ranks()), Wire: Puts{}}, Memory(0, c.WindowSize())
-	for i := range mapped.Size {
-		link.Windows[mapped.First+i] = window
+	for _, peer := range mapped.Ranks() {
+		link.Windows[peer] = window
 	}
 	return link
 }

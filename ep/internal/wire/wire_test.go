@@ -31,7 +31,7 @@ func TestWireSizeBoundsBothWires(t *testing.T) {
 			config := c.Config
 			config.Domains = ep.DomainsOf(size, ranks)
 			for rank := range ranks {
-				d := End{}.DomainOf(config.Domains, rank)
+				d := config.DomainOf(rank)
 				traffic, err := Survey(config, rank, d)
 				if err != nil {
 					t.Fatal(err)
