@@ -186,7 +186,7 @@ func (g *group) run(ranks ...int) []error {
 	errs, done := make([]error, len(g.backends)), make(chan bool)
 	for _, rank := range ranks {
 		go func() {
-			errs[rank] = cmp.Or(g.programs[rank].Run(), g.backends[rank].Read(make([]byte, 4), g.outs[rank])())
+			errs[rank] = cmp.Or(g.programs[rank].Run(), ops.Wait(g.backends[rank]))
 			done <- true
 		}()
 	}

@@ -1,6 +1,9 @@
 package ops
 
-import "io"
+import (
+	"cmp"
+	"io"
+)
 
 // Upload allocates a tensor and fills it.
 func Upload[T any](b Backend, dtype DType, data []T, shape ...int) (Tensor, error) {
@@ -11,10 +14,14 @@ func Upload[T any](b Backend, dtype DType, data []T, shape ...int) (Tensor, erro
 	return t, b.Write(t, Bytes(data))
 }
 
-// Download waits for queued work and returns a copy of a tensor.
+// Wait returns when a back end's queued work has ended, with its error.
+func Wait(b Backend) error { return b.Read(nil, Tensor{})() }
+
+// Download waits for queued work, and only then copies a tensor. A GPU's streams may share a queue for copies, in which one
+// that waited behind an exchange could hold up the copies that bring that exchange's rows.
 func Download[T any](b Backend, t Tensor) ([]T, error) {
 	data := make([]byte, t.Size())
-	return Elems[T](data), b.Read(data, t)()
+	return Elems[T](data), cmp.Or(Wait(b), b.Read(data, t)())
 }
 
 // Filler is a Backend with its own way to load weights. Fill queues the filling of a tensor from a reader, as Write would.

@@ -197,17 +197,9 @@ func write[T any](k *checker, dst ops.Tensor, values []T) {
 }
 
 func read[T any](k *checker, src ops.Tensor) []T {
-	values, err := download[T](k.backend, src)
+	values, err := ops.Download[T](k.backend, src)
 	k.err = cmp.Or(k.err, err)
 	return values
-}
-
-// download queues its copy only once the rank's waits are over. A GPU's streams may share a queue for copies, and a wire that
-// stands in for a NIC must not find its rows behind a copy that waits for them.
-func download[T any](b ops.Backend, src ops.Tensor) ([]T, error) {
-	idle := b.Read(nil, src)()
-	values, err := ops.Download[T](b, src)
-	return values, cmp.Or(idle, err)
 }
 
 func expect[T comparable](k *checker, got, want []T, what string, args ...any) {

@@ -166,7 +166,7 @@ func (s *stress) run(a *ops.Arena, program ops.Program) error {
 	if err := cmp.Or(a.Err, program.Run()); err != nil {
 		return err
 	}
-	out, err := download[ops.BFloat16](a.Backend, s.out)
+	out, err := ops.Download[ops.BFloat16](a.Backend, s.out)
 	if err != nil {
 		return err
 	}

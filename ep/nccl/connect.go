@@ -137,6 +137,6 @@ func (k *connection) connectSlabs(ctx context.Context) error {
 		if err != nil {
 			k.world.abort() // what was queued would never end
 		}
-		return errors.Join(err, k.Backend.Read(nil, k.Windows[k.Rank])(), context.Cause(ctx))
+		return errors.Join(err, ops.Wait(k.Backend), context.Cause(ctx))
 	})
 }

@@ -91,7 +91,7 @@ func (n *Network) Close() (err error) {
 	}
 	n.running.Wait()
 	for _, stream := range n.streams {
-		err = errors.Join(err, stream.Read(nil, ops.Tensor{})())
+		err = errors.Join(err, ops.Wait(stream))
 	}
 	for _, owner := range n.owners {
 		err = errors.Join(err, owner.Close())

@@ -128,7 +128,7 @@ func TestLockstepHoldsAnEarlyRankBack(t *testing.T) {
 	}
 	// flagsAfter counts the flags in rank 1's window, which holds nothing else, some time after a rank has sent no tokens.
 	flagsAfter := func(rank int) int {
-		err := errors.Join(sends[rank].Run(), backends[rank].Read(nil, ops.Tensor{})())
+		err := errors.Join(sends[rank].Run(), ops.Wait(backends[rank]))
 		time.Sleep(300 * time.Millisecond)
 		window, other := ops.Download[byte](backends[1], links[1].Windows[1])
 		if err := errors.Join(err, other); err != nil {

@@ -201,7 +201,7 @@ func copyRate(ctx context.Context, b ops.Backend, h Hardware) (float64, error) {
 		for range runs {
 			err = cmp.Or(err, copier.Copy(dst, src))
 		}
-		return cmp.Or(err, b.Read(make([]byte, 2), dst)())
+		return cmp.Or(err, ops.Wait(b))
 	})
 	return 2 * float64(src.Size()) / seconds, timeErr
 }

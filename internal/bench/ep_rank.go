@@ -83,7 +83,7 @@ func runAll(ranks []*epRank, program, runs int) error {
 					return err
 				}
 			}
-			return r.backend.Read(nil, r.counts.PerRank)() // a copy that waited here could hold up those of a paced wire
+			return ops.Wait(r.backend)
 		})
 	}
 	return tasks.Wait()

@@ -62,7 +62,7 @@ func newPair(t *testing.T, p path, g ep.Group, timeout time.Duration) pair {
 	step := func() error {
 		value++
 		a.Fill(tokens.Hidden, ops.Bytes(slices.Repeat([]ops.BFloat16{ops.ToBF16(value)}, tokens.Hidden.Len())))
-		return cmp.Or(a.Err, program.Run(), b.Read(nil, sum.Out)())
+		return cmp.Or(a.Err, program.Run(), ops.Wait(b))
 	}
 	must(g.Barrier(t.Context(), step()))
 	return pair{step, func() error { return errors.Join(transport.Close(), b.Close()) }, link.Fault, b.Waiting}
