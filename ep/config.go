@@ -1,6 +1,7 @@
 package ep
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -106,12 +107,10 @@ func (c Config) Check() error {
 		return fmt.Errorf("domains of %v ranks do not make up the group's %d", c.Domains, ranks)
 	case c.Multiprocessors < 0:
 		return fmt.Errorf("the budget of multiprocessors is %d, and must not be negative", c.Multiprocessors)
-	case c.checkHost() != nil:
-		return c.checkHost()
 	case c.Timeout <= 0:
 		return errors.New("the timeout must be positive: every wait has a deadline")
 	}
-	return c.checkTeams()
+	return cmp.Or(c.checkHost(), c.checkTeams())
 }
 
 // sums reports whether throughput mode adds up a token's outputs on their way back. A gateway always does. In one domain

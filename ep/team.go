@@ -106,19 +106,19 @@ func NewTeam(a *ops.Arena, link Link) *Team {
 		if !window.Present() {
 			window, a.Err = unmapped, cmp.Or(a.Err, fmt.Errorf("rank %d cannot address the window of rank %d, which is of its team", link.Rank, peer))
 		}
-		b, _ := c.layBoard(window)
-		boards = append(boards, b)
+		peerBoard, _ := c.layBoard(window)
+		boards = append(boards, peerBoard)
 	}
 	own := boards[t.rank]
 	for kind := range t.barriers {
-		m, round := &t.barriers[kind], a.New(ops.I32, 1)
-		m.signal = ops.Signal{Round: round, Rank: link.Rank}
-		m.await = ops.Await{
+		b, round := &t.barriers[kind], a.New(ops.I32, 1)
+		b.signal = ops.Signal{Round: round, Rank: link.Rank}
+		b.await = ops.Await{
 			Phase: ops.PhaseReduction, Round: round, Flags: own.flags.At(kind), Peers: peers, Watch: own.flags,
 			Timeout: timeout, Counts: a.New(ops.I32, size),
 		}
-		for _, b := range boards {
-			m.signal.Flags, m.parts = append(m.signal.Flags, entry(b.flags.At(kind), t.rank)), append(m.parts, b.parts[kind])
+		for _, peerBoard := range boards {
+			b.signal.Flags, b.parts = append(b.signal.Flags, entry(peerBoard.flags.At(kind), t.rank)), append(b.parts, peerBoard.parts[kind])
 		}
 	}
 	t.Partial, t.Own = own.parts[reducing], own.parts[gathering]
@@ -139,9 +139,9 @@ func (t *Team) Half(index int) *Team {
 
 // signalAndWait passes a barrier with the team. The count that it returns is the given one, or zero once a wait has failed.
 func (t *Team) signalAndWait(kind int, rows ops.Count) ([]ops.Op, ops.Count, []ops.Tensor) {
-	m := t.barriers[kind]
-	m.signal.Counts = rows.Live
-	return []ops.Op{m.signal, m.await}, ops.Count{Live: entry(m.await.Counts, t.rank), Max: rows.Max}, m.parts
+	b := t.barriers[kind]
+	b.signal.Counts = rows.Live
+	return []ops.Op{b.signal, b.await}, ops.Count{Live: entry(b.await.Counts, t.rank), Max: rows.Max}, b.parts
 }
 
 // Begin deals new tokens to their owners. It is a Reduce of what an operation writes to Partial, whose sums replace out.

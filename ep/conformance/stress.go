@@ -29,11 +29,15 @@ const (
 
 // Exchanges returns how long a stress test is to be: what $SHUNT_EXCHANGES says, or else its usual length. Three exchanges have
 // eight rounds, so 37,500 have 100,000, or somewhat fewer if they are compact.
+//
+// It panics on a value that is no positive number: a short test must not pass for the long one that was asked for.
 func Exchanges(usual int) int {
-	if n, err := strconv.Atoi(os.Getenv("SHUNT_EXCHANGES")); err == nil {
-		return n
+	asked := cmp.Or(os.Getenv("SHUNT_EXCHANGES"), strconv.Itoa(usual))
+	n, err := strconv.Atoi(asked)
+	if err != nil || n < 1 {
+		panic(fmt.Sprintf("SHUNT_EXCHANGES is %q, and must be a positive number such as 37500", asked))
 	}
-	return usual
+	return n
 }
 
 // StressConfig returns the group that Stress needs, for NVLink domains of some sizes.

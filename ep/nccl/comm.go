@@ -126,8 +126,8 @@ func (c *comm) swap(ctx context.Context, sends, receives []wire.Transfer) error 
 	return c.complete(ctx, func() error {
 		err := call(api.GroupStart)
 		queue := func(f dl.Func, transfers []wire.Transfer) {
-			for _, m := range transfers {
-				err = cmp.Or(err, call(f, uintptr(m.Slab.Addr), uintptr(m.Slab.Size()), typeUint8, uintptr(m.Peer), c.handle, c.backend.Stream()))
+			for _, t := range transfers {
+				err = cmp.Or(err, call(f, uintptr(t.Slab.Addr), uintptr(t.Slab.Size()), typeUint8, uintptr(t.Peer), c.handle, c.backend.Stream()))
 			}
 		}
 		queue(api.Send, sends)

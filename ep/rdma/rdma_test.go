@@ -47,8 +47,7 @@ func TestLongStress(t *testing.T) {
 	if os.Getenv("SHUNT_EXCHANGES") == "" {
 		t.Skip("SHUNT_EXCHANGES does not say how many exchanges to run")
 	}
-	none := func(conformance.Case) bool { return false }
-	ranktest.Conformance(t, ranktest.Options{Ranks: 2}, ranktest.Suite{Backend: backendtest.CPU, Open: Open, Select: none})
+	ranktest.Conformance(t, ranktest.Options{Ranks: 2}, ranktest.Suite{Backend: backendtest.CPU, Open: Open, Select: ranktest.Named()})
 }
 
 // pair connects two ranks, and returns a message with which each can write some rows to the end of the other's window.

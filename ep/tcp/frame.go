@@ -26,11 +26,11 @@ func appendHeader(out []byte, verb byte, offset int, value uint64) []byte {
 }
 
 // appendMessage adds a put for each run of picked bytes, and then the signal.
-func appendMessage(out []byte, p *ep.Message) []byte {
-	for segment, run := range picks.Runs(p) {
+func appendMessage(out []byte, m *ep.Message) []byte {
+	for segment, run := range picks.Runs(m) {
 		out = append(appendHeader(out, verbPut, run.To, uint64(run.End-run.Start)), segment.Data.Host[run.Start:run.End]...)
 	}
-	return appendHeader(out, verbSignal, p.FlagOffset, picks.Flag(p))
+	return appendHeader(out, verbSignal, m.FlagOffset, picks.Flag(m))
 }
 
 // deliver writes frames to a window, up to a goodbye.

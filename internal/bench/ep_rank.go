@@ -11,7 +11,7 @@ import (
 )
 
 // The programs of a rank. Phases must alternate, so one is timed with the bare signals of the other, and half the time of
-// the bare signals of both is taken off.
+// the bare signals of both is taken off. The whole exchange runs first, since it leaves the routing and the counts that the others use.
 const (
 	wholeExchange = iota
 	bareSignals
@@ -36,6 +36,9 @@ func newEPRank(b ops.Backend, link ep.Link, tokens, repeats int) (*epRank, error
 	t := ep.Tokens{
 		Rows: ops.Count{Live: a.New(ops.I32, 1), Max: tokens}, Hidden: a.New(ops.BF16, tokens, c.Hidden),
 		IDs: a.New(ops.I32, tokens, c.TopK), Weights: a.New(ops.F32, tokens, c.TopK),
+	}
+	if a.Err != nil {
+		return nil, a.Err
 	}
 	random, ids := rand.New(rand.NewPCG(uint64(link.Rank), 0)), make([]int32, 0, t.IDs.Len())
 	for range tokens {
@@ -120,29 +123,29 @@ type pendingSend struct {
 	bare  bool
 }
 
-func (lateWire) Send(m ep.Batch) []ops.Op { return []ops.Op{pendingSend{batch: m}} }
+func (lateWire) Send(batch ep.Batch) []ops.Op { return []ops.Op{pendingSend{batch: batch}} }
 
-func (w lateWire) Flush(m ep.Batch) []ops.Op { return w.wire.Flush(m) }
+func (w lateWire) Flush(batch ep.Batch) []ops.Op { return w.wire.Flush(batch) }
 
 // Verify keeps the wire's check of what has arrived in the timed programs, as it is in a step.
-func (w lateWire) Verify(m ep.Batch, wait ops.Await) []ops.Op {
-	return w.wire.Verify(m, wait)
+func (w lateWire) Verify(batch ep.Batch, wait ops.Await) []ops.Op {
+	return w.wire.Verify(batch, wait)
 }
 
 func (w lateWire) expand(list []ops.Op) (all []ops.Op) {
 	for _, op := range list {
-		c, ok := op.(pendingSend)
+		send, ok := op.(pendingSend)
 		if !ok {
 			all = append(all, op)
 			continue
 		}
-		if c.bare {
-			c.batch.Messages = slices.Clone(c.batch.Messages)
-			for i := range c.batch.Messages {
-				c.batch.Messages[i].Count = w.none
+		if send.bare {
+			send.batch.Messages = slices.Clone(send.batch.Messages)
+			for i := range send.batch.Messages {
+				send.batch.Messages[i].Count = w.none
 			}
 		}
-		all = append(all, w.wire.Send(c.batch)...)
+		all = append(all, w.wire.Send(send.batch)...)
 	}
 	return all
 }

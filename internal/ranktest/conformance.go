@@ -29,6 +29,7 @@ type Suite struct {
 }
 
 // Named returns a Select for the cases whose names contain one of some texts, such as "replicas" or "/low latency".
+// With no texts, it leaves only the stress test.
 func Named(texts ...string) func(conformance.Case) bool {
 	return func(c conformance.Case) bool {
 		return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(c.Name, text) })

@@ -1,5 +1,5 @@
 # Several ranks on the one card.
-# "transports", "stress", "stress_nvshmem", "served" and "recovery" need NVSHMEM, nvcc, and NCCL 2.30.7 or newer.
+# "transports", "gin_and_faults", "stress", "stress_nvshmem", "served" and "recovery" need NVSHMEM, nvcc, and NCCL 2.30.7 or newer.
 
 part_exchange() {
 	shunt bench ep --ep-size 8
@@ -30,7 +30,12 @@ part_overlap() {
 
 part_transports() {
 	run_tests ep/peer CUDAIPC
-	run_tests ep/internal/wire 'Conformance|KilledPeer|FailedCompletion|LostWrite$|OpenWait'
+	run_tests ep/internal/wire 'Conformance/^(nccl|nvshmem)'
+}
+
+# GIN through a plugin in place of the NICs, and what each path makes of a fault.
+part_gin_and_faults() {
+	run_tests ep/internal/wire 'Conformance/^gin|KilledPeer|FailedCompletion|LostWrite$|OpenWait'
 }
 
 # 100,000 rounds with random stalls, over NCCL's paths. The part "tests" has as many over peer.

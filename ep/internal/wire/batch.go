@@ -57,13 +57,13 @@ func rankTable(ranks []int) []byte {
 }
 
 // grid gives each of some messages a row of blocks, with a warp for each 4 KiB if the budget allows.
-func grid(c ep.Config, m ep.Batch, messages int) [2]int {
+func grid(c ep.Config, batch ep.Batch, messages int) [2]int {
 	messages = max(messages, 1)
 	budget := 256
-	if c.Multiprocessors > 0 && m.MaxRows > c.LowLatencyRows {
+	if c.Multiprocessors > 0 && batch.MaxRows > c.LowLatencyRows {
 		budget = c.Multiprocessors
 	}
-	return [2]int{max(1, min(m.MaxRows*m.RowBytes/(blockWarps<<12), budget/messages)), messages}
+	return [2]int{max(1, min(batch.MaxRows*batch.RowBytes/(blockWarps<<12), budget/messages)), messages}
 }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }

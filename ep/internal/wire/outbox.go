@@ -34,13 +34,13 @@ func NewOutbox(c ep.Config, s Traffic) Outbox {
 	}
 	o.posted = o.manifests(ep.WindowBuffers, ops.PhaseDispatch)
 	o.End = o.posted + postedHeader
-	for _, m := range s.Batches {
-		o.End += roundUp(8*len(m.Messages), 16)
+	for _, batch := range s.Batches {
+		o.End += roundUp(8*len(batch.Messages), 16)
 	}
-	for _, m := range s.Batches {
-		for _, p := range m.Messages {
-			o.boxes[address{p.Peer, p.FlagOffset}] = o.End
-			o.End += boxHeader + c.ManifestSize(m.Buffer)
+	for _, batch := range s.Batches {
+		for _, m := range batch.Messages {
+			o.boxes[address{m.Peer, m.FlagOffset}] = o.End
+			o.End += boxHeader + c.ManifestSize(batch.Buffer)
 		}
 	}
 	o.staging = roundUp(o.End, 256)
@@ -61,18 +61,18 @@ func (o Outbox) manifests(buffer int, phase ops.Phase) int {
 }
 
 // manifest returns the offset, in any rank's memory, of the manifest that a sender writes for a batch.
-func (o Outbox) manifest(m ep.Batch, sender int) int {
-	return o.manifests(m.Buffer, m.Phase) + sender*o.config.ManifestSize(m.Buffer)
+func (o Outbox) manifest(batch ep.Batch, sender int) int {
+	return o.manifests(batch.Buffer, batch.Phase) + sender*o.config.ManifestSize(batch.Buffer)
 }
 
-func (o Outbox) table(m ep.Batch) []message {
-	messages := make([]message, len(m.Messages))
-	for i, p := range m.Messages {
-		box, surveyed := o.boxes[address{p.Peer, p.FlagOffset}]
+func (o Outbox) table(batch ep.Batch) []message {
+	messages := make([]message, len(batch.Messages))
+	for i, m := range batch.Messages {
+		box, surveyed := o.boxes[address{m.Peer, m.FlagOffset}]
 		if !surveyed {
 			panic("wire: a message that the survey did not find")
 		}
-		messages[i] = describe(p, uint64(box))
+		messages[i] = describe(m, uint64(box))
 	}
 	return messages
 }

@@ -54,26 +54,26 @@ func NewProxied(ctx context.Context, b *cuda.Backend, c ep.Config, rank int) (*P
 	}
 	a := &ops.Arena{Backend: b}
 	p := &Proxied{Window: a.New(ops.U8, c.WindowSize()), config: c, module: module, used: a.New(ops.U64, ep.MaxRanks+1), batches: map[batchKey]*proxiedBatch{}}
-	for _, m := range traffic.Batches {
-		batch := &proxiedBatch{Batch: m, doorbells: a.NewShared(ops.U8, max(len(m.Messages), 1), int(unsafe.Sizeof(doorbell{}))), seen: make([]uint64, len(m.Messages))}
-		for _, message := range m.Messages {
-			batch.sends = append(batch.sends, Transfer{message.Peer, a.New(ops.U8, m.PackedSize())})
+	for _, batch := range traffic.Batches {
+		proxied := &proxiedBatch{Batch: batch, doorbells: a.NewShared(ops.U8, max(len(batch.Messages), 1), int(unsafe.Sizeof(doorbell{}))), seen: make([]uint64, len(batch.Messages))}
+		for _, m := range batch.Messages {
+			proxied.sends = append(proxied.sends, Transfer{m.Peer, a.New(ops.U8, batch.PackedSize())})
 		}
-		for _, peer := range m.From {
-			batch.receives = append(batch.receives, Transfer{peer, a.New(ops.U8, m.PackedSize())})
+		for _, peer := range batch.From {
+			proxied.receives = append(proxied.receives, Transfer{peer, a.New(ops.U8, batch.PackedSize())})
 		}
-		p.batches[batchKey{m.Buffer, m.Phase}], p.Largest = batch, max(p.Largest, m.PackedSize())
+		p.batches[batchKey{batch.Buffer, batch.Phase}], p.Largest = proxied, max(p.Largest, batch.PackedSize())
 	}
 	return p, a.Err
 }
 
 // Send implements ep.Wire.
-func (p *Proxied) Send(m ep.Batch) []ops.Op {
-	batch, args := p.batches[batchKey{m.Buffer, m.Phase}], newSlabArgs(m, p.Window, p.used)
-	messages, _ := slabTables(m, batch.sends, nil)
+func (p *Proxied) Send(batch ep.Batch) []ops.Op {
+	proxied, args := p.batches[batchKey{batch.Buffer, batch.Phase}], newSlabArgs(batch, p.Window, p.used)
+	messages, _ := slabTables(batch, proxied.sends, nil)
 	return []ops.Op{
-		p.module.Launch("pack", grid(p.config, m, len(m.Messages)), 32*blockWarps, args, messages),
-		p.module.Launch("announce", [2]int{1, 1}, 32, args, messages, batch.doorbells, p.used.Slice(ep.MaxRanks, ep.MaxRanks+1)),
+		p.module.Launch("pack", grid(p.config, batch, len(batch.Messages)), 32*blockWarps, args, messages),
+		p.module.Launch("announce", [2]int{1, 1}, 32, args, messages, proxied.doorbells, p.used.Slice(ep.MaxRanks, ep.MaxRanks+1)),
 	}
 }
 
@@ -81,11 +81,11 @@ func (p *Proxied) Send(m ep.Batch) []ops.Op {
 func (*Proxied) Flush(ep.Batch) []ops.Op { return nil }
 
 // Verify implements ep.Wire. It has nothing to check, since a flag follows its slab, and unpacks.
-func (p *Proxied) Verify(m ep.Batch, _ ops.Await) []ops.Op {
-	_, received := slabTables(m, nil, p.batches[batchKey{m.Buffer, m.Phase}].receives)
-	args := newSlabArgs(m, p.Window, p.used)
+func (p *Proxied) Verify(batch ep.Batch, _ ops.Await) []ops.Op {
+	_, received := slabTables(batch, nil, p.batches[batchKey{batch.Buffer, batch.Phase}].receives)
+	args := newSlabArgs(batch, p.Window, p.used)
 	args.awaited = 1
-	return []ops.Op{p.module.Launch("unpack", grid(p.config, m, len(m.From)), 32*blockWarps, args, received)}
+	return []ops.Op{p.module.Launch("unpack", grid(p.config, batch, len(batch.From)), 32*blockWarps, args, received)}
 }
 
 // Announcement is a slab that is ready, cut to the bytes in use. If the flag is poison, there is only that to deliver.

@@ -45,40 +45,40 @@ type putArgs struct {
 
 const putThreads = 32 * (blockWarps + 1) // the last warp is the sentinel
 
-func (w Puts) args(m ep.Batch) putArgs {
+func (w Puts) args(batch ep.Batch) putArgs {
 	return putArgs{
 		memory: w.Memory.Addr, handles: w.Handles, nanoseconds: w.Config.Timeout.Nanoseconds(),
-		manifest: uint64(w.Outbox.manifest(m, w.Rank)), posted: uint64(w.Outbox.posted),
-		rows: int32(m.MaxRows), rowBytes: int32(m.RowBytes), phase: int32(m.Phase), batchIndex: int32(m.Buffer + int(m.Phase)),
+		manifest: uint64(w.Outbox.manifest(batch, w.Rank)), posted: uint64(w.Outbox.posted),
+		rows: int32(batch.MaxRows), rowBytes: int32(batch.RowBytes), phase: int32(batch.Phase), batchIndex: int32(batch.Buffer + int(batch.Phase)),
 	}
 }
 
 // Send implements ep.Wire.
-func (w Puts) Send(m ep.Batch) []ops.Op {
-	if len(m.Messages) == 0 {
+func (w Puts) Send(batch ep.Batch) []ops.Op {
+	if len(batch.Messages) == 0 {
 		return nil
 	}
-	rows := w.Module.Launch("put_rows", grid(w.Config, m, len(m.Messages)), putThreads, w.args(m), ops.Bytes(w.Outbox.table(m)))
+	rows := w.Module.Launch("put_rows", grid(w.Config, batch, len(batch.Messages)), putThreads, w.args(batch), ops.Bytes(w.Outbox.table(batch)))
 	switch {
 	case !w.Fences:
-		return []ops.Op{rows, w.flags(m, 0)}
-	case m.Phase == ops.PhaseCombine:
-		return []ops.Op{w.flags(m, 0), rows}
+		return []ops.Op{rows, w.flags(batch, 0)}
+	case batch.Phase == ops.PhaseCombine:
+		return []ops.Op{w.flags(batch, 0), rows}
 	}
 	return []ops.Op{rows}
 }
 
 // Flush implements ep.Wire.
-func (w Puts) Flush(m ep.Batch) []ops.Op {
-	if !w.Fences || len(m.Messages) == 0 {
+func (w Puts) Flush(batch ep.Batch) []ops.Op {
+	if !w.Fences || len(batch.Messages) == 0 {
 		return nil
 	}
-	return []ops.Op{w.flags(m, w.Outbox.table(m)[0].box)}
+	return []ops.Op{w.flags(batch, w.Outbox.table(batch)[0].box)}
 }
 
 // flags sends the flags of all messages whose rows have been posted. Given a box, it does so only if that is among them.
-func (w Puts) flags(m ep.Batch, box uint64) ops.Op {
-	return w.Module.Launch("put_flags", [2]int{1, 1}, putThreads, w.args(m), box, w.Pulse.args)
+func (w Puts) flags(batch ep.Batch, box uint64) ops.Op {
+	return w.Module.Launch("put_flags", [2]int{1, 1}, putThreads, w.args(batch), box, w.Pulse.args)
 }
 
 // verifyArgs is the twin of Arrivals in kernels/manifest.cuh.
@@ -90,14 +90,14 @@ type verifyArgs struct {
 }
 
 // Verify implements ep.Wire.
-func (w Puts) Verify(m ep.Batch, wait ops.Await) []ops.Op {
-	if len(m.From) == 0 {
+func (w Puts) Verify(batch ep.Batch, wait ops.Await) []ops.Op {
+	if len(batch.From) == 0 {
 		return nil
 	}
 	args := verifyArgs{
 		window: w.Memory.Addr, windowSize: uint64(w.Outbox.window),
-		manifests: uint64(w.Outbox.manifest(m, 0)), manifestSize: uint64(w.Config.ManifestSize(m.Buffer)),
-		round: wait.Round.Addr, counts: wait.Counts.Addr, countsLen: int32(wait.Counts.Len()), phase: int32(m.Phase),
+		manifests: uint64(w.Outbox.manifest(batch, 0)), manifestSize: uint64(w.Config.ManifestSize(batch.Buffer)),
+		round: wait.Round.Addr, counts: wait.Counts.Addr, countsLen: int32(wait.Counts.Len()), phase: int32(batch.Phase),
 	}
-	return []ops.Op{w.Module.Launch("verify_rows", grid(w.Config, m, len(m.From)), 32*blockWarps, args, rankTable(m.From))}
+	return []ops.Op{w.Module.Launch("verify_rows", grid(w.Config, batch, len(batch.From)), 32*blockWarps, args, rankTable(batch.From))}
 }

@@ -53,8 +53,8 @@ func (s *Slabs) allocate(b ops.Backend, batches []ep.Batch) error {
 
 // slabRoom returns the most bytes that a batch sends, and the most that one receives.
 func slabRoom(batches []ep.Batch) (out, in int) {
-	for _, m := range batches {
-		out, in = max(out, len(m.Messages)*m.PackedSize()), max(in, len(m.From)*m.PackedSize())
+	for _, batch := range batches {
+		out, in = max(out, len(batch.Messages)*batch.PackedSize()), max(in, len(batch.From)*batch.PackedSize())
 	}
 	return out, in
 }
@@ -68,18 +68,18 @@ type slabArgs struct {
 	messages, senders, rows, firstUnit, phase, awaited int32
 }
 
-func newSlabArgs(m ep.Batch, window, used ops.Tensor) slabArgs {
+func newSlabArgs(batch ep.Batch, window, used ops.Tensor) slabArgs {
 	return slabArgs{
-		window: window.Addr, used: used.Addr, messages: int32(len(m.Messages)), senders: int32(len(m.From)),
-		rows: int32(m.MaxRows), firstUnit: int32(slabHeader/16 + m.MaxRows*m.RowParts), phase: int32(m.Phase),
+		window: window.Addr, used: used.Addr, messages: int32(len(batch.Messages)), senders: int32(len(batch.From)),
+		rows: int32(batch.MaxRows), firstUnit: int32(slabHeader/16 + batch.MaxRows*batch.RowParts), phase: int32(batch.Phase),
 	}
 }
 
 // slabTables returns a batch's messages with their slabs, and the addresses of the slabs that it receives. Neither is empty.
-func slabTables(m ep.Batch, sends, receives []Transfer) (messages, received []byte) {
+func slabTables(batch ep.Batch, sends, receives []Transfer) (messages, received []byte) {
 	described, addresses := make([]message, max(len(sends), 1)), make([]uint64, max(len(receives), 1))
 	for i, send := range sends {
-		described[i] = describe(m.Messages[i], send.Slab.Addr)
+		described[i] = describe(batch.Messages[i], send.Slab.Addr)
 	}
 	for i, receive := range receives {
 		addresses[i] = receive.Slab.Addr
@@ -90,38 +90,38 @@ func slabTables(m ep.Batch, sends, receives []Transfer) (messages, received []by
 // Rehearse queues each batch's sends and receives with nothing in them, so that the library connects to every peer and
 // loads its kernels now.
 func (s *Slabs) Rehearse(batches []ep.Batch) error {
-	for _, m := range batches {
-		if err := s.swap(s.transfers(m)); err != nil {
+	for _, batch := range batches {
+		if err := s.swap(s.transfers(batch)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Slabs) transfers(m ep.Batch) (sends, receives []Transfer) {
-	size := m.PackedSize()
-	for i, p := range m.Messages {
-		sends = append(sends, Transfer{p.Peer, s.out.View(i*size, ops.U8, size)})
+func (s *Slabs) transfers(batch ep.Batch) (sends, receives []Transfer) {
+	size := batch.PackedSize()
+	for i, m := range batch.Messages {
+		sends = append(sends, Transfer{m.Peer, s.out.View(i*size, ops.U8, size)})
 	}
-	for i, peer := range m.From {
+	for i, peer := range batch.From {
 		receives = append(receives, Transfer{peer, s.in.View(i*size, ops.U8, size)})
 	}
 	return sends, receives
 }
 
 // Send implements ep.Wire. The library's kernel holds the stream until the slabs have crossed.
-func (s *Slabs) Send(m ep.Batch) []ops.Op {
-	sends, receives := s.transfers(m)
-	messages, received := slabTables(m, sends, receives)
-	args, peers := newSlabArgs(m, s.window, s.used), slices.Clone(m.From)
+func (s *Slabs) Send(batch ep.Batch) []ops.Op {
+	sends, receives := s.transfers(batch)
+	messages, received := slabTables(batch, sends, receives)
+	args, peers := newSlabArgs(batch, s.window, s.used), slices.Clone(batch.From)
 	for _, send := range sends {
 		peers = append(peers, send.Peer)
 	}
 	return []ops.Op{
-		s.module.Launch("pack", grid(s.config, m, len(sends)), 32*blockWarps, args, messages),
+		s.module.Launch("pack", grid(s.config, batch, len(sends)), 32*blockWarps, args, messages),
 		s.module.Launch("seal", [2]int{1, 1}, 32*blockWarps, args, messages, received, s.pulse.args),
 		s.call(func() error { return s.swap(sends, receives) }),
-		s.module.Launch("unpack", grid(s.config, m, len(receives)), 32*blockWarps, args, received),
+		s.module.Launch("unpack", grid(s.config, batch, len(receives)), 32*blockWarps, args, received),
 		s.module.Launch("publish", [2]int{1, 1}, 32, args, received, rankTable(peers), s.pulse.args),
 	}
 }
