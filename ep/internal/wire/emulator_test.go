@@ -65,7 +65,7 @@ type emulated struct {
 func newEmulated(t *testing.T, emulate dl.Func) *emulated {
 	e := &emulated{Backend: cpu.New(cpu.Options{Threads: 1}), t: t, emulate: emulate}
 	t.Cleanup(func() { e.Close() })
-	e.health, e.nic, e.pulse.args.device, e.pulse.args.host = e.bytes(32), e.bytes(16), e.bytes(4).Addr, e.bytes(4).Addr
+	e.health, e.nic, e.pulse.args.device, e.pulse.args.host = e.bytes(32), e.bytes(int(unsafe.Sizeof(emulatedNIC{}))), e.bytes(4).Addr, e.bytes(4).Addr
 	return e
 }
 
@@ -128,7 +128,7 @@ type kind string
 const slabs, signalledPuts, fencedPuts kind = "slabs", "puts", "fenced puts"
 
 // emulatedNIC is the twin of Nic in testdata/emulator.cu.
-type emulatedNIC struct{ loss, fences, puts, queuesUsed int32 }
+type emulatedNIC struct{ loss, fences, puts, queuesUsed, portsUsed int32 }
 
 func nicOf(w Puts) *emulatedNIC { return &ops.Elems[emulatedNIC](w.Module.(*emulated).nic.Host)[0] }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -127,21 +128,43 @@ func wideCase(t *testing.T) conformance.Case {
 	return conformance.Case{Rows: 40, Config: ep.Config{Placement: placement, Hidden: 4096, TopK: 2, Domains: []int{1, 1}, RoundRows: 40, Timeout: time.Minute}}
 }
 
-func TestPutsJoinRowsAndTakeEveryQueue(t *testing.T) {
-	c := wideCase(t)
+// afterFirstDispatch runs a case, and returns each rank's NIC as its first batch left it.
+func afterFirstDispatch(t *testing.T, c conformance.Case) []emulatedNIC {
 	backends, links := emulateGroup(t, buildEmulator(t), c.Config, signalledPuts)
-	nic, first := nicOf(links[0].Wire.(Puts)), new(emulatedNIC)
-	links[0].Wire = observed{links[0].Wire, func() {
-		if first.puts == 0 {
-			*first = *nic
-		}
-	}}
+	firsts := make([]emulatedNIC, len(links))
+	for rank, link := range links {
+		links[rank].Wire = observed{link.Wire, sync.OnceFunc(func() { firsts[rank] = *nicOf(link.Wire.(Puts)) })}
+	}
 	if err := conformance.Together(backends, links, c.Check); err != nil {
 		t.Fatal(err)
 	}
+	return firsts
+}
+
+func TestPutsJoinRowsAndTakeEveryQueue(t *testing.T) {
 	// A put holds 16 of the 40 rows. The ids and the weights take one each.
-	if want := (emulatedNIC{puts: 3 + 2, queuesUsed: 0b111}); *first != want {
-		t.Errorf("the first dispatch left the NIC at %+v, and should at %+v", *first, want)
+	if nic := afterFirstDispatch(t, wideCase(t))[0]; nic.puts != 3+2 || nic.queuesUsed != 0b111 {
+		t.Errorf("the first dispatch made %d puts on the queues %b, and should make 5 on 111", nic.puts, nic.queuesUsed)
+	}
+}
+
+// Between domains of an even size, all of a rank's gateways are even ranks, or all are odd.
+func TestOneBatchTakesBothPortsAtBothEnds(t *testing.T) {
+	for _, lowLatency := range []bool{false, true} {
+		c := conformance.Case{Config: conformance.StressConfig(2, 2, 2), Rows: 6}
+		if !lowLatency {
+			c.Config.LowLatencyRows = 0
+		}
+		var sentOn, receivedOn [6]int32
+		for rank, nic := range afterFirstDispatch(t, c) {
+			for peer := range receivedOn {
+				ports := nic.portsUsed >> (2 * peer) & 0b11
+				sentOn[rank], receivedOn[peer] = sentOn[rank]|ports, receivedOn[peer]|ports
+			}
+		}
+		if slices.Min(sentOn[:]) != 0b11 || slices.Min(receivedOn[:]) != 0b11 {
+			t.Errorf("low latency: %t; the ranks sent on the ports %02b, and received on %02b", lowLatency, sentOn, receivedOn)
+		}
 	}
 }
 

@@ -35,12 +35,12 @@ func (w Puts) Attach(link *ep.Link) {
 
 // putArgs is the twin of Puts in kernels/puts.cuh.
 type putArgs struct {
-	memory            uint64
-	handles           [2]uint64
-	nanoseconds       int64
-	manifest, posted  uint64
-	rows, rowBytes    int32
-	phase, batchIndex int32
+	memory           uint64
+	handles          [2]uint64
+	nanoseconds      int64
+	manifest, posted uint64
+	rows, rowBytes   int32
+	phase, firstPort int32
 }
 
 const putThreads = 32 * (blockWarps + 1) // the last warp is the sentinel
@@ -49,8 +49,15 @@ func (w Puts) args(batch ep.Batch) putArgs {
 	return putArgs{
 		memory: w.Memory.Addr, handles: w.Handles, nanoseconds: w.Config.Timeout.Nanoseconds(),
 		manifest: uint64(w.Outbox.manifest(batch, w.Rank)), posted: uint64(w.Outbox.posted),
-		rows: int32(batch.MaxRows), rowBytes: int32(batch.RowBytes), phase: int32(batch.Phase), batchIndex: int32(batch.Buffer + int(batch.Phase)),
+		rows: int32(batch.MaxRows), rowBytes: int32(batch.RowBytes), phase: int32(batch.Phase), firstPort: w.firstPort(batch),
 	}
+}
+
+// firstPort differs between the batches that are in flight together. It also differs between a receiver's senders, whether they
+// are the ranks of one domain or those of one rail.
+func (w Puts) firstPort(batch ep.Batch) int32 {
+	d := w.Config.DomainOf(w.Rank)
+	return int32(batch.Buffer + int(batch.Phase) + d.Index + w.Rank - d.First)
 }
 
 // Send implements ep.Wire.

@@ -29,7 +29,8 @@ struct Puts {
   u64 nanoseconds;
   u64 manifest;  // where this rank's goes, in each peer's memory
   u64 posted;    // the offset of Posted
-  int rows, rowBytes, phase, batchIndex;
+  int rows, rowBytes, phase;
+  int firstPort;  // of the batch's first message; the others take the next in turn
 };
 
 // What put_rows leaves for put_flags. The manifest's entries follow.
@@ -110,7 +111,7 @@ KERNEL void __launch_bounds__(32 * (kBlockWarps + 1))
     const u64 flag = *message.flag;
     const int rows = flag < kPoison ? message.rows(puts.rows) : 0;
     const int queues = min(u64(network.queues()), 1 + u64(rows) * puts.rowBytes / kRunBytes);
-    const int port = message.peer + puts.batchIndex;
+    const int port = puts.firstPort + blockIdx.y;
     Box& box = placed<Box>(puts, message.box);
     if (blockIdx.x == 0 && threadIdx.x == 0) {
       Posted& posted = placed<Posted>(puts, puts.posted);

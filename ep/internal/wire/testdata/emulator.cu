@@ -13,6 +13,7 @@
 struct Nic {
   enum Loss { kNothing, kWholePuts, kLastWords, kManifests, kDeadQueue };
   int loss, fences, puts, queuesUsed;
+  int portsUsed;  // bit 2 * peer + port, of two ports
 };
 
 // The handles are the address of each rank's memory, and this rank's Nic.
@@ -28,6 +29,7 @@ struct Network {
   void put(Route route, u64 to, u64 from, int bytes) {
     if (laneId() != 31 || dead(route)) return;
     nic.queuesUsed |= 1 << route.queue;
+    nic.portsUsed |= 1 << (2 * route.peer + route.port % 2) % 32;
     if (nic.puts++ % 2 == 1 && (nic.loss == Nic::kWholePuts || nic.loss == Nic::kLastWords)) {
       bytes = nic.loss == Nic::kLastWords ? bytes - 4 : 0;
     }
