@@ -10,7 +10,7 @@ import (
 )
 
 type benchEPCmd struct {
-	Tokens  []int `default:"1,128,4096" help:"The tokens that each rank sends."`
+	Tokens  []int `default:"1,128,4096" help:"The tokens that each rank sends, up to 131072."`
 	Hidden  int   `default:"7168" help:"A token's channels."`
 	Experts int   `default:"256" help:"The experts of all ranks together."`
 	TopK    int   `default:"8" help:"The experts that a token chooses."`
@@ -28,8 +28,8 @@ type benchEPCmd struct {
 
 // AfterApply gives a node other than the first its own work in the command's place.
 func (c *benchEPCmd) AfterApply(env *environment) error {
-	if len(c.Tokens) == 0 || slices.Min(c.Tokens) < 1 {
-		return errors.New("--tokens must be at least 1")
+	if len(c.Tokens) == 0 || slices.Min(c.Tokens) < 1 || slices.Max(c.Tokens) > 131072 {
+		return errors.New("--tokens must be at least 1, and at most 131072")
 	}
 	if err := c.findNodes(); err != nil {
 		return err
