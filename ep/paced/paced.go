@@ -3,6 +3,9 @@
 //
 // On a GPU, the copy engines take each message out to pinned host memory and back. All ranks share the card's bus, so together they
 // cannot be faster than that. No figure from this wire is one of a network.
+//
+// Those copies may share a queue with the ranks' own. So a Read that is queued behind an exchange can hold up the rows for which that
+// waits, until the deadline. ops.Download waits first, and cannot.
 package paced
 
 import (

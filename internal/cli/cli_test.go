@@ -66,6 +66,7 @@ func TestExitStatuses(t *testing.T) {
 		{[]string{"serve", "--ep-size", "3", "--tensor-parallel-size", "2"}, exitUsage, "must divide --ep-size"},
 		{[]string{"serve", "--ep-size", "513"}, exitUsage, "at most 512 ranks"},
 		{[]string{"bench", "ep", "--ep-size", "513"}, exitUsage, "at most 512 ranks"},
+		{[]string{"bench", "ep", "--tokens", "100000000"}, exitUsage, "at most 131072"},
 		{[]string{"chat", "--tensor-parallel-size", "600"}, exitUsage, "must be from 0 to"},
 		{[]string{"plan", model, "--decode", "1,2", "--prefill", "8", "--prompt-len", "8", "--output-len", "8"}, exitDone, "Estimates"},
 		{[]string{"plan", model, "--gpu", "h900"}, exitUsage, "h100"},
