@@ -5,8 +5,8 @@
 #   scripts/gpu.sh run DIR [PART ...]    runs them; needs an 80 GB card, PyTorch and transformers, and no Go
 #   scripts/gpu.sh run DIR quick         in four minutes, the headline speeds and a little of every test: see quick_gate.sh
 #
-# A part is a function part_NAME in the folder gpu, where each file begins with what its parts need. Without parts it runs all but
-# "quick". Scratch files go to $SCRATCH (/dev/shm).
+# A part is a function part_NAME in the folder gpu, where each file begins with what its parts need. Each is sized to end within
+# ten minutes. Without parts it runs all but "quick". Scratch files go to $SCRATCH (/dev/shm).
 set -uo pipefail
 
 scripts=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd) || exit
@@ -18,7 +18,7 @@ for topic in "${topics[@]}"; do
 	mapfile -t -O ${#parts[@]} parts < <(sed -nE '/^part_quick\(/d; s/^part_(\w+)\(.*/\1/p' "$scripts/gpu/$topic.sh")
 done
 
-packages=(cpu cuda models engine ep ep/paced ep/peer ep/internal/wire internal/bench)
+packages=(cpu cuda models engine engine/internal/runner ep ep/paced ep/peer ep/internal/wire internal/bench)
 if (($# < 2)) || [[ $1 != build && $1 != run ]]; then
 	echo "usage: $0 build DIR [quick] | run DIR [quick ${parts[*]}]" >&2
 	exit 2

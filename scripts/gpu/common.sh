@@ -9,8 +9,29 @@ bench() { echo "-- $*" && shunt bench model --load-format dummy "$@"; }
 
 # run_tests PACKAGE PATTERN [WRAPPER ...]. A test binary succeeds when nothing matches, and only warns of it.
 run_tests() {
-	(cd "$1" && "${@:3}" "$bin/${1##*/}.test" -test.timeout 20m -test.run "$2" 2>&1) | awk '{ print; fflush() } /no tests to run/ { none = 1 } END { exit none }'
+	(cd "$1" && "${@:3}" "$bin/${1##*/}.test" -test.timeout 9m -test.run "$2" 2>&1) | awk '{ print; fflush() } /no tests to run/ { none = 1 } END { exit none }'
 }
+
+# verdict PACKAGE PATTERN [WRAPPER ...] is run_tests in one line, and with the output only if they fail.
+verdict() {
+	local output
+	if output=$(run_tests "$@"); then
+		printf 'ok     %4d s  %s %s\n' $SECONDS "$1" "$2"
+	else
+		printf 'FAILED %4d s  %s %s\n%s\n' $SECONDS "$1" "$2" "$output"
+		return 1
+	fi
+}
+
+# side_by_side PACKAGE [WRAPPER ...] reads a pattern from each line, and gives its tests a process. Tests mostly wait for the
+# compiler, so $JOBS (8) run at once.
+side_by_side() {
+	export bin && export -f run_tests verdict
+	xargs -d '\n' -P "${JOBS:-8}" -I '{}' bash -o pipefail -c 'verdict "$@"' verdict "$1" '{}' "${@:2}"
+}
+
+# tests_of PACKAGE prints a pattern for each of its tests.
+tests_of() { (cd "$1" && "$bin/${1##*/}.test" -test.list '^Test') | sed 's/.*/^&$/'; }
 
 # compile SHAPE [LAYERS] fills the kernel cache. It starts the shape with a layer of each kind, so that several fit the card: its
 # first LAYERS, or two. It only saves time: what it fails to compile, the benchmark compiles.

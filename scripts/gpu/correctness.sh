@@ -1,31 +1,37 @@
 # Tests, and accuracy against transformers.
-# "trained" trains for $TRAIN_SECONDS (30).
+# The parts "sanitizer*" need compute-sanitizer. "trained" trains for $TRAIN_SECONDS (30).
 
 part_quick() { scripts/quick_gate.sh "$bin"; }
 
-part_tests() {
-	run_tests cuda 'Operations|Deterministic|Multiprocessor|WhichChunks|Fill'
-	run_tests models 'Test(Families|Teams|Host|Drafters|DraftLayersRoundALargeHead)$/cuda'
-	run_tests engine 'Test(SameBits|Drafts|Decoding|Endings|Meters|Teams|FP8Experts|Rebalancing|HostAgrees|StalledHost|TiersChange|SnapshotsServe|Transfers)/cuda'
-	run_tests ep 'Test(Conformance$|RandomGroups|BackToBack|BadID|AbsentRank|TransportError|RouterRow|WaitedTime|Team)/cuda'
-	run_tests ep 'TestLayers//cuda'
+# Two tests only compile, for every card, and .ci/run has those.
+part_tests_cuda() { tests_of cuda | grep -v 'KernelsCompile\|KernelsFitOtherCards' | side_by_side cuda; }
+
+part_tests_models() { tests_of models | side_by_side models; }
+
+part_tests_engine() {
+	tests_of engine | side_by_side engine
+	run_tests engine/internal/runner .
 }
 
-part_sanitizer() {
-	local memcheck=(compute-sanitizer --tool memcheck --error-exitcode 1)
-	run_tests cuda 'Operations/(tuned|portable)/ops' "${memcheck[@]}"
-	run_tests ep 'Conformance$/cuda$/(one_rank|FP8|replicas|fetched)' "${memcheck[@]}"
+part_tests_ep() {
+	tests_of ep | side_by_side ep
+	tests_of ep/paced | side_by_side ep/paced
 }
 
-# NVFP4, MXFP8, act-order and GGUF's types.
-part_quantised() {
-	run_tests cuda 'Test(Operations|Deterministic)/tuned/(ops|invariant)/Quantised/(nvfp4|mxfp8|int4-ordered|blocks)'
-	run_tests cuda 'TestOperations/portable/ops/Quantised/(nvfp4|mxfp8|int4-ordered)'
-	run_tests cuda 'TestLargestTiles/./ops/Quantised'
-	run_tests cuda 'TestOperations/deterministic/ops/Quantised/blocks/Linear' # the tiled kernel, which small layers otherwise skip
-	run_tests models 'TestFamilies/cuda/(nvfp4|mixed|act-order|int8)'
-	run_tests models 'TestBlocksErrLessThanInt8/cuda$'
-	run_tests models 'TestConverted(Families|DraftLayers)/cuda$/(deepseek_v4|drafts)'
+memcheck=(compute-sanitizer --tool memcheck --error-exitcode 1)
+
+# sanitize KERNELS checks every operation. The cases are shared out by their first letter, and Quantised's by that of their format.
+sanitize() {
+	printf "^TestOperations$/$1/ops/^%s\n" '[A-C]' '[D-K]' '[L-P]' 'Q/^[a-h]' 'Q/^i' 'Q/^[^a-i]' '[^A-Q]' | side_by_side cuda "${memcheck[@]}"
+}
+
+part_sanitizer() { sanitize tuned; }
+
+part_sanitizer_portable() { sanitize portable; }
+
+part_sanitizer_rest() {
+	printf '%s\n' '^TestQuick$/deterministic' '^TestQuick'{Prompts,Swap}'$' | side_by_side cuda "${memcheck[@]}"
+	printf '^TestConformance$/cuda$/%s\n' one_rank FP8 replicas fetched | side_by_side ep "${memcheck[@]}"
 }
 
 part_accuracy() { python3 scripts/accuracy.py random "$scratch/layers" --cache "$scratch/expected" --shunt "$bin/shunt"; }

@@ -1,5 +1,5 @@
 # Several ranks on the one card.
-# "transports", "gin_and_faults", "stress", "stress_nvshmem", "served" and "recovery" need NVSHMEM, nvcc, and NCCL 2.30.7 or newer.
+# "nccl", "gin", "nvshmem", "faults", "stress", "stress_nvshmem", "served" and "recovery" need NVSHMEM, nvcc, and NCCL 2.30.7 or newer.
 
 part_exchange() {
 	shunt bench ep --ep-size 8
@@ -11,7 +11,6 @@ part_exchange() {
 
 # What the exchange reaches of a paced wire, and what it adds to one token. The ranks share the bus, which bounds the rate.
 part_wire() {
-	run_tests ep/paced 'Test(Conformance|BackToBack|Lockstep.*)/cuda$/(replicas|FP8|compact|queues)'
 	for rate in 5 10; do
 		shunt bench ep --ep-size 4 --ep-domain-size 2 --tokens 4096 --round-rows 256 --indexed --wire-rate $rate
 	done
@@ -21,24 +20,21 @@ part_wire() {
 	for ranks in 1 4; do bench "$scratch/short" --max-model-len 2048 --prefill 0 --decode 1 --ep-size $ranks; done
 }
 
-# Two-batch overlap: the same bits, and the share of a paced wire's time that it hides in four of DeepSeek-V3's layers.
-part_overlap() {
-	run_tests engine 'Test(OneLongPrompt|EveryModel)Overlaps/cuda$/^deepseek_v32-fp8$'
-	run_tests engine 'TestFastKernelsOverlap/cuda$/deepseek_v3'
-	(cd internal/bench && "$bin/bench.test" -test.run '^$' -test.bench Overlap/cuda -test.benchtime 1x) | grep hidden
-}
+# The share of a paced wire's time that two-batch overlap hides in four of DeepSeek-V3's layers.
+part_overlap() { (cd internal/bench && "$bin/bench.test" -test.run '^$' -test.bench Overlap/cuda -test.benchtime 1x) | grep hidden; }
 
-part_transports() {
-	run_tests ep/peer CUDAIPC
-	run_tests ep/internal/wire 'Conformance/^(nccl|nvshmem)'
-}
+# The conformance suite between processes, one group at a time.
+part_nccl() { run_tests ep/internal/wire '^TestConformance$/^nccl'; }
 
-# GIN through a plugin in place of the NICs, and what each path makes of a fault.
-part_gin_and_faults() {
-	run_tests ep/internal/wire 'Conformance/^gin|KilledPeer|FailedCompletion|LostWrite$|OpenWait'
-}
+part_gin() { run_tests ep/internal/wire '^TestConformance$/^gin'; }
 
-# 100,000 rounds with random stalls, over NCCL's paths. The part "tests" has as many over peer.
+part_nvshmem() { run_tests ep/internal/wire '^TestConformance$/^nvshmem'; }
+
+part_ipc() { run_tests ep/peer '^TestCUDAIPC$'; }
+
+part_faults() { run_tests ep/internal/wire 'KilledPeer|FailedCompletion|LostWrite$|OpenWait'; }
+
+# 100,000 rounds with random stalls, over NCCL's paths. The part "tests_ep" has as many over peer.
 part_stress() {
 	SHUNT_EXCHANGES=37500 run_tests ep/internal/wire BackToBack
 }

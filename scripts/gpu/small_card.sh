@@ -1,12 +1,6 @@
 # A card that is too small for its model.
 # The parts "small_*" each write up to 32 GB to $SCRATCH, and need as much host memory again. "small_gguf" needs the package gguf.
 
-# Borrowed experts in every precision.
-part_borrow() {
-	run_tests cuda 'TestOperations/tuned/ops/Borrow'
-	run_tests engine 'TestBorrowingChangesNoBit/cuda$'
-}
-
 # small_card MODEL [FLAG ...] runs within 12 GiB, of which 768 MiB go to the context, kernels and graphs. It shows the plan, and the
 # times of the bus and the CPU.
 small_card() {
