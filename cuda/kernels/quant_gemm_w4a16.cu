@@ -283,12 +283,14 @@ struct QuantGemmW4A16 {
       rings().inputsFull[inputs.slot].await(inputs.lap);
       Scale scales[2];
       float part[4];
+      u32 loaded = 0;  // has bits of each load of what TMA has written
       float (&sums)[4] = kScalesSums ? part : c;
 #pragma unroll
       for (int turn = 0; turn < kTurns; turn++) {
         const Packed packed = next;
         const bool last = turn == kTurns - 1;
         if (!last) next = load(turn + 1);
+        loaded |= packed.words.x;
 #pragma unroll
         for (int chunk = 0; chunk < 2; chunk++) {
           uint4 operands[2];
@@ -296,15 +298,17 @@ struct QuantGemmW4A16 {
 #pragma unroll
           for (int i = 0; kScalesSums && changesScale(turn, chunk) && i < 4; i++) part[i] = 0;
           const uint4 b = loadMatrices((ownInputs ^ 64 * chunk) + (inputs.slot * kStagePanels + turn) * kPanelBytes);
+          if (kTmaInputs) loaded |= b.x;
           mma(sums, operands[0], b.x, b.y);
           mma(sums, operands[1], b.z, b.w);
           if (kScalesSums && (changesScale(turn, chunk + 1) || (last && chunk == 1))) addScaled(c, part, scales);
         }
       }
-      // TMA's next write could overtake a load that is on its way, so the weights go back only once they are used.
-      fenceRegisters(c);
-      release(rings().weightsEmpty[weights.slot]);
-      release(rings().inputsEmpty[inputs.slot]);
+      // TMA's next write could overtake an ldmatrix that is on its way, and ptxas may move an arrival above the mma
+      // that waits for one. So the arrivals' addresses depend on the loads, through a zero that it cannot foresee.
+      const u32 zero = loaded & barriers % alignof(Pipeline);
+      release(rings().weightsEmpty[weights.slot + zero]);
+      release(rings().inputsEmpty[inputs.slot + (kTmaInputs ? zero : 0)]);
       inputs.advance();
     }
 
