@@ -8,7 +8,7 @@
 // that one can write it too.
 //
 // Shape: kChannels, kInWidth, kTaps, kDilation; kBias; kThreads; kRun, the tokens of a run.
-#include "snapshot_batch.cuh"
+#include "convolution.cuh"
 
 template <class Shape>
 __global__ void __launch_bounds__(Shape::kThreads)
@@ -23,11 +23,8 @@ __global__ void __launch_bounds__(Shape::kThreads)
   const int channel = 8 * (blockIdx.y * kThreads + threadIdx.x);
   if (s < 0) return pdlWait();
   const int start = d.starts[s], end = d.starts[s + 1], first = start + (blockIdx.x - firstBlock(s)) * kRun;
-  const bool fresh = d.positions[start] == 0, idle = first >= end || channel >= kChannels;
-  const auto historyOf = [&](u64 slot) {
-    return reinterpret_cast<uint4*>(histories + slot * kPast * kChannels + channel);
-  };
-  const uint4* history = historyOf(d.sequenceSlots[s]);
+  const bool idle = first >= end || channel >= kChannels;
+  const ConvolutionInputs<kChannels, kInWidth, kPast> inputs(d, s, in, histories);
   Vec8 weights[kTaps];
 #pragma unroll
   for (int i = 0; i < kTaps; i++) weights[i] = Vec8::load(weight + i * kChannels + (idle ? 0 : channel));
@@ -35,23 +32,10 @@ __global__ void __launch_bounds__(Shape::kThreads)
   pdlWait();
   if (idle) return;
 
-  const auto input = [&](int token) -> uint4 {
-    if (token >= end || (token < start && fresh)) return {};
-    if (token < start) return history[(token - start + kPast) * (kChannels / 8)];
-    return *reinterpret_cast<const uint4*>(in + u64(token) * kInWidth + channel);
-  };
   uint4 x[kPast + kRun];
 #pragma unroll
-  for (int i = 0; i < kPast + kRun; i++) x[i] = input(first - kPast + i);
-  if (first == start) {
-    d.forEachStore(s, [&](int slot, int storedEnd) {
-      uint4 last[kPast];
-#pragma unroll
-      for (int i = 0; i < kPast; i++) last[i] = input(storedEnd - kPast + i);
-#pragma unroll
-      for (int i = 0; i < kPast; i++) historyOf(slot)[i * (kChannels / 8)] = last[i];
-    });
-  }
+  for (int i = 0; i < kPast + kRun; i++) x[i] = inputs.at(first - kPast + i, channel);
+  if (first == start) d.forEachStore(s, [&](int slot, int before) { inputs.storeHistory(slot, before, channel); });
 
 #pragma unroll
   for (int i = 0; i < kRun; i++) {
