@@ -10,8 +10,7 @@ const (
 	panelRowBytes  = 2 * panelK
 	panelAlignment = 1024 // bytes, for wgmma and TMA
 
-	warpgroup       = 128 // threads
-	producerThreads = 96  // those that load, in kernels/gemm_pipeline.cuh
+	warpgroup = 128 // threads
 
 	mostTileRows  = 128
 	streamColumns = 16 // the rows of weights in a block of gemm_stream

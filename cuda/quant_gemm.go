@@ -79,6 +79,7 @@ func (p *planner) quantGEMMStream(g gemm) {
 func (p *planner) quantGEMMWGMMA(g gemm) {
 	// A stage is 128 channels of the tile's input rows, and of 64 rows of weights for each warpgroup.
 	const room, mostStages, stageK = 224 << 10, 12, 128
+	const loadingThreads = 96
 	groups := p.quantGroups(g)
 	columns := 64 * groups
 	stageBytes := (2*g.tileRows + columns) * stageK
@@ -86,7 +87,7 @@ func (p *planner) quantGEMMWGMMA(g gemm) {
 	k := newKernel("quant_gemm_wgmma", g.shape(), g.quantShape(), constants{"kGroups": groups, "kStages": stages, "kRowsFirst": g.rowsFirst()})
 	k.shared = stages*stageBytes + panelAlignment
 	p.add(launch{
-		kernel: k, blocks: min(g.mostTiles*g.columnTiles(columns), p.multiprocessors), threads: warpgroup*groups + producerThreads,
+		kernel: k, blocks: min(g.mostTiles*g.columnTiles(columns), p.multiprocessors), threads: warpgroup*groups + loadingThreads,
 		args: []any{g.args, tensorMap{g.weight.Tensor, g.outputs(columns), stageK}},
 	})
 }

@@ -16,8 +16,8 @@
 // transposed. It adds along K in order, so a row's result does not depend on the tile's shape or on the other rows.
 //
 // Shape: that of quant_gemm.cuh; kGroups; kStages; kRowsFirst, the order of the tiles.
+#include "hopper.cuh"
 #include "quant_gemm.cuh"
-#include "gemm_pipeline.cuh"
 
 template <class Shape>
 struct QuantGemmWgmma {
@@ -37,11 +37,12 @@ struct QuantGemmWgmma {
 
   static_assert(Q::kBits == 8, "a stage's weights are a panel");
 
-  static constexpr int kMultiplyingWarps = 4 * kGroups;
+  // The warps that multiply come first, then those that copy input rows, and then one that fetches weights.
+  static constexpr int kMultiplyingWarps = 4 * kGroups, kCopyingThreads = 64;
+  static constexpr int kThreads = 32 * kMultiplyingWarps + kCopyingThreads + 32;
   static constexpr int kTileColumns = 64 * kGroups, kTileOutputs = kGated ? kTileColumns / 2 : kTileColumns;
   static constexpr int kStageK = 128, kSteps = ceilDiv(kK, kStageK), kPanels = 2;
-  static constexpr int kPanelBytes = kTileRows * kPanelRowBytes, kPitch = kStageK;
-  static constexpr int kWeightBytes = kTileColumns * kPitch;
+  static constexpr int kPanelBytes = kTileRows * kPanelRowBytes, kWeightBytes = kTileColumns * kPanelRowBytes;
 
   struct Pipeline {
     MBarrier full[kStages], empty[kStages];
@@ -50,9 +51,6 @@ struct QuantGemmWgmma {
   // A stage is its panels of input rows, and then its weights.
   static DEVICE u32 inAddress(int stage) { return alignedShared() + stage * (kPanels * kPanelBytes + kWeightBytes); }
   static DEVICE u32 weightAddress(int stage) { return inAddress(stage) + kPanels * kPanelBytes; }
-
-  // Returns a chunk's place among a stage's weights, whose rows TMA swizzles as in a panel.
-  static DEVICE u32 chunkOffset(int row, int chunk) { return row * kPitch + (chunk ^ row % 8) * 16; }
 
   // Has the L2 cache fetch the scales of a box of weights, which are read one step ahead at most.
   static DEVICE void prefetchScales(const Op& p, int expert, int firstColumn, int firstRow) {
@@ -73,8 +71,8 @@ struct QuantGemmWgmma {
         MBarrier& full = pipe.full[ring.slot];
         pipe.empty[ring.slot].await(ring.lap ^ 1);
         full.arriveExpecting(kWeightBytes);
-        tmaLoad(weightAddress(ring.slot), weights, step * kPitch / 2, row, full);
-        if (kGated) tmaLoad(weightAddress(ring.slot) + kWeightBytes / 2, weights, step * kPitch / 2, row + kN, full);
+        tmaLoad(weightAddress(ring.slot), weights, step * kPanelK, row, full);
+        if (kGated) tmaLoad(weightAddress(ring.slot) + kWeightBytes / 2, weights, step * kPanelK, row + kN, full);
       }
     });
   }
@@ -129,7 +127,7 @@ struct QuantGemmWgmma {
           const Scale scale{shared(scales[row].factor), Q::kZeros ? shared(scales[row].offset) : 0};
 #pragma unroll
           for (int i = 0; i < 4; i++) {
-            const u32 chunk = weights + chunkOffset((row ? lower : upper) + laneId() / 4, 4 * half + 2 * run + i / 2);
+            const u32 chunk = weights + panelOffset((row ? lower : upper) + laneId() / 4, 4 * half + 2 * run + i / 2);
             pairs[row][i] = Q::dequantize(loadHalfWord(chunk + i % 2 * 8 + 2 * (laneId() % 4)), 0, scale);
           }
         }
@@ -148,10 +146,6 @@ struct QuantGemmWgmma {
       scattered[i] = u64(p.outRow(tile.first + min(32 * i + laneId(), tile.rows - 1)));
     }
     const Bias biases[] = {p.biasOf(tile.expert, column), p.biasOf(tile.expert, column + 8)};
-    const auto factor = [&](bool lower) {
-      return Q::kSumFactor * Q::rowScale(p, tile.expert, Op::weightRow(column, lower));
-    };
-    const float factors[] = {factor(false), factor(true)};
 #pragma unroll
     for (int i = 0; i < kTileRows / 4; i++) {
       const int row = i / 2 * 8 + 2 * (laneId() % 4) + i % 2;
@@ -159,7 +153,7 @@ struct QuantGemmWgmma {
                            : p.outRow(tile.first + row);
       if (row >= tile.rows) continue;
       const float scale = p.scaleOf(tile.first + row);
-      const float upper = factors[0] * c[i / 2 * 4 + i % 2], lower = factors[1] * c[i / 2 * 4 + i % 2 + 2];
+      const float upper = Q::kSumFactor * c[i / 2 * 4 + i % 2], lower = Q::kSumFactor * c[i / 2 * 4 + i % 2 + 2];
       Op::storeOne(out, column, p.finish(scale, biases[0], upper, lower));
       if (!kGated) Op::storeOne(out, column + 8, p.finish(scale, biases[1], lower, 0));
     }
@@ -214,12 +208,30 @@ struct QuantGemmWgmma {
 
   static DEVICE void run(const Op& p, const TensorMap& weights) {
     __shared__ Pipeline pipe;
-    takeRoles<QuantGemmWgmma>(p, weights, pipe);
+    if (threadIdx.x < kStages) {
+      pipe.full[threadIdx.x].init(1 + kCopyingThreads);
+      pipe.empty[threadIdx.x].init(kMultiplyingWarps);
+      fenceAsyncProxy();
+    }
+    if (threadIdx.x == kThreads - 32) prefetch(weights);
+    __syncthreads();
+
+    const int warp = warpId();
+    if (warp < kMultiplyingWarps) {
+      pdlWait();
+      multiplyTiles(p, pipe, warp);
+    } else if (warp < kThreads / 32 - 1) {
+      pdlWait();
+      copyInputs(p, pipe, threadIdx.x - 32 * kMultiplyingWarps);
+    } else if (laneId() == 0) {
+      if (!Op::kEarlyTiles) pdlWait();
+      fetchWeights(p, weights, pipe);
+    }
   }
 };
 
 template <class Shape>
-__global__ void __launch_bounds__(threadsFor(QuantGemmWgmma<Shape>::kMultiplyingWarps), 1)
+__global__ void __launch_bounds__(QuantGemmWgmma<Shape>::kThreads, 1)
     quant_gemm_wgmma(const __grid_constant__ Gemm<Shape> p, const __grid_constant__ TensorMap weights) {
   QuantGemmWgmma<Shape>::run(p, weights);
 }
