@@ -1,31 +1,13 @@
 // Computes the keys and values of one pass of MLA's expanded form (see mla_expand.cuh).
 //
-//   cache: [pages, kPageSize, kLatentDim + kRopeDim], keyUp: [kHeads, kLatentDim, 128], valueUp: [kHeads, 128,
-//   kLatentDim]
-//   -> panels of bf16 in scratch
+//   cache: [pages, kPageSize, kLatentDim + kRopeDim]
+//   keyUp: [kHeads, kLatentDim, 128], valueUp: [kHeads, 128, kLatentDim] -> panels of bf16 in scratch
 //
 // Blocks are persistent. Two warpgroups hold a tile of 128 cached rows in their registers, as the left operands of
 // wgmma, and multiply it by one head's matrices after another, which one thread streams in by TMA.
 //
 // Shape: that of mla_expand.cuh; kStages, each of which holds 64 latent channels of one matrix.
 #include "mla_expand.cuh"
-
-// The four lanes of a row transpose their words, as storeRow in mma.cuh pictures it.
-DEVICE uint4 transposeQuad(uint4 words) {
-  u32 v[] = {words.x, words.y, words.z, words.w};
-#pragma unroll
-  for (int bit = 1; bit <= 2; bit *= 2) {
-    const bool upper = laneId() & bit;
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-      if (i & bit) continue;
-      const u32 got = __shfl_xor_sync(kAllLanes, upper ? v[i] : v[i + bit], bit);
-      v[i] = upper ? got : v[i];
-      v[i + bit] = upper ? v[i + bit] : got;
-    }
-  }
-  return {v[0], v[1], v[2], v[3]};
-}
 
 template <class Shape>
 struct MlaExpand {
@@ -102,9 +84,10 @@ struct MlaExpand {
     }
 #pragma unroll
     for (int step = 0; step < kLatentDim / 16; step++) rows[step] = load(step % 2, step / 2 * 32);
+    const auto transposed = [](uint4 x) { return transposeInRow(x.x, x.y, x.z, x.w); };
 #pragma unroll
     for (int step = 0; step < kLatentDim / 16; step += 2) {
-      const uint4 upper = transposeQuad(rows[step]), lower = transposeQuad(rows[step + 1]);
+      const uint4 upper = transposed(rows[step]), lower = transposed(rows[step + 1]);
       rows[step] = {upper.x, lower.x, upper.y, lower.y};
       rows[step + 1] = {upper.z, lower.z, upper.w, lower.w};
     }
@@ -146,8 +129,8 @@ struct MlaExpand {
       for (int i = 0; i < 4; i++) {
         const int h = i / 2, vec = i % 2 * 4;
         const float* x = &c[4 * (8 * panel + vec) + 2 * h];
-        const uint4 pairs = {packBF16(x[0], x[1]), packBF16(x[4], x[5]), packBF16(x[8], x[9]), packBF16(x[12], x[13])};
-        storeVec(first + 8 * h * kPanelK, vec + laneId() % 4, transposeQuad(pairs));
+        const auto pair = [&](int j) { return packBF16(x[4 * j], x[4 * j + 1]); };
+        storeVec(first + 8 * h * kPanelK, vec + laneId() % 4, transposeInRow(pair(0), pair(1), pair(2), pair(3)));
       }
     }
   }

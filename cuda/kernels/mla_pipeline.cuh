@@ -27,6 +27,7 @@
 // Op: as in mla_tile.cuh. kCluster: the blocks that load for each other. kGathered: the rows come by copyAsync and not
 // by TMA, and those past a job's last key are copies of that one.
 #pragma once
+#include "attention_hopper.cuh"
 #include "gemm_cluster.cuh"
 #include "hopper_store.cuh"
 #include "mla_job.cuh"
@@ -121,7 +122,7 @@ struct MlaPipeline {
   static DEVICE u32 fragmentOffset(int step) {
     return panelOffset(threadIdx.x / 32 % 4 * 16 + laneId() % 16, 2 * step + laneId() / 16);
   }
-  static DEVICE void syncScorers() { asm volatile("bar.sync 1, 128;" ::: "memory"); }
+  static DEVICE void syncScorers() { waitAtBarrier(1, 128); }
 
   // The scheduler hands out a job, at its place in their ring.
   static DEVICE void publish(Shared& shared, Ring<kJobs>& ring, const Job& job) {
@@ -145,8 +146,6 @@ struct MlaPipeline {
       if (laneId() == 0) shared.jobDone[ring.slot].arrive();
     }
   }
-  // Tells the compiler that a warp agrees on a value.
-  static DEVICE int uniform(int x) { return __shfl_sync(kAllLanes, x, 0); }
 
   struct Softmax : OnlineSoftmax<kTileKeys> {
     using Online = OnlineSoftmax<kTileKeys>;

@@ -116,7 +116,7 @@ struct MlaWgmma {
         return inside ? a.blockTables[job.table + index] * kPageSize : -kPageSize;
       };
       // Partial results should stay in the L2 cache until they are merged.
-      const u64 policy = cachePolicy(Pipeline::uniform(job.partial) != Job::kWhole);
+      const u64 policy = cachePolicy(uniform(job.partial) != Job::kWhole);
       int row = pageRow(job.beginTile);
       fill(queries, job.firstRow + kPageSize * laneId(), ceilDiv(job.rows, kPageSize), policy, false);
 #pragma unroll 1

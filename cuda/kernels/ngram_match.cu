@@ -1,7 +1,7 @@
 // Compares each residual stream with its key (ops.NGramMatch). A block takes a row, and a warp a stream.
 //
-//   queries: [rows, kStreams, kHidden] bf16, keys: [tokens, kStreams, kHidden] bf16 -> the start of out: [rows,
-//   kOutWidth] f32
+//   queries: [rows, kStreams, kHidden] bf16, keys: [tokens, kStreams, kHidden] bf16
+//   -> the start of out: [rows, kOutWidth] f32
 //
 // Shape: kStreams, kHidden, kOutWidth.
 #include "base.cuh"

@@ -2,8 +2,8 @@
 //
 //   out = weight * normalised(in * silu(gate)) if kGateFirst, and otherwise weight * normalised(in) * sigmoid(gate)
 //
-//   in: [rows, kWidth] f32, gates: the end of [rows, kGatesWidth] bf16, weight: [kWeights] f32 -> out: [rows, kWidth]
-//   bf16
+//   in: [rows, kWidth] f32, gates: the end of [rows, kGatesWidth] bf16, weight: [kWeights] f32
+//   -> out: [rows, kWidth] bf16
 //
 // A warp takes one run of a row, and reads it twice.
 //

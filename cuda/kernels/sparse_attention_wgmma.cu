@@ -161,7 +161,7 @@ struct SparseAttentionWgmma {
       copyFirst(bf16()), copySecond(bf16());
       copyFirst(Cached());
 #pragma unroll 1
-      for (int tiles = Pipeline::uniform(job.endTile - job.beginTile); tiles > 0; tiles--) {
+      for (int tiles = uniform(job.endTile - job.beginTile); tiles > 0; tiles--) {
         if (Shape::kFP8Cache) widenHalf<0>(shared, place);
         copySecond(Cached());
         if (tiles > 1) copyFirst(Cached());
