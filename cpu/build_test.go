@@ -65,7 +65,7 @@ func (b *builder) record(list ...ops.Op) func() {
 
 func (b *builder) linear(p packing, rows, kDim, cols int) ops.Linear {
 	return ops.Linear{
-		Rows: b.count(rows), In: b.random(ops.BF16, rows, kDim), Weight: b.arranged(b.matrix(p, cols, kDim)),
+		Rows: b.count(rows), In: b.random(ops.BF16, rows, kDim), Weight: b.repacked(b.matrix(p, cols, kDim)),
 		Scale: 1, Out: b.New(ops.F32, rows, cols),
 	}
 }
@@ -83,8 +83,8 @@ func (b *builder) experts(p packing, s expertsShape, tokens int) ops.Experts {
 	return ops.Experts{
 		Counts: b.count(tokens).Live, MaxRows: tokens, Total: s.experts,
 		In: b.random(ops.BF16, 1, tokens, s.hidden), Slots: b.ints(slots, 1, tokens, s.topK),
-		GateUp:  b.arranged(b.matrix(p, s.experts, 2*s.width, s.hidden)),
-		Down:    b.arranged(b.matrix(p, s.experts, s.hidden, s.width)),
+		GateUp:  b.repacked(b.matrix(p, s.experts, 2*s.width, s.hidden)),
+		Down:    b.repacked(b.matrix(p, s.experts, s.hidden, s.width)),
 		Scratch: b.New(ops.BF16, tokens*s.topK, s.width), Touched: b.New(ops.I32, 1),
 		Out: []ops.Tensor{b.New(ops.BF16, tokens, s.topK, s.hidden)},
 	}

@@ -14,7 +14,7 @@ func (b *Backend) compress(op ops.Compress) func() {
 			if op.Norm.Present() {
 				w.normalize(entry, f32s(op.Norm), op.Eps)
 			}
-			turn(entry, op.RoPE, end-ratio)
+			applyRotation(entry, op.RoPE, end-ratio)
 			w.putRow(op.Out.Tensor, host.BlockTableOf(op.Batch, t).Row(end/ratio-1, ratio), entry)
 		}
 	})

@@ -96,7 +96,7 @@ func (b *Backend) bind(op ops.Op) (func(), error) {
 	case ops.Linear:
 		return b.linear(op)
 	case ops.Repack:
-		return b.arrange(op)
+		return b.repack(op)
 	case ops.TransferPanels:
 		return func() { host.TransferPanels(op) }, nil
 	case ops.Random:

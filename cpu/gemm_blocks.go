@@ -26,7 +26,7 @@ func (m *matrix) findRuns() error {
 		}
 		values, block := part{m.Host[min(offset, len(m.Host)):], slotSize, r.Rows, rowSize, nil}, kind.Weights()
 		if block > 1 {
-			values.arrange = func(dst, src []byte) { kernel.ArrangeBlocks(dst, src, kind) }
+			values.repack = func(dst, src []byte) { kernel.RepackBlocks(dst, src, kind) }
 		}
 		m.runs = append(m.runs, run{values, kind, first, m.lead / block * block, rowSize / kind.Size(block) * block})
 		first += r.Rows

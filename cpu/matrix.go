@@ -11,7 +11,7 @@ import (
 
 // matrix is an ops.Matrix whose shape the kernels can take.
 //
-// Once a quantised one is arranged, it lies in the panels that ops.PanelRows describes.
+// Once a quantised one is repacked, it lies in the panels that ops.PanelRows describes.
 type matrix struct {
 	ops.Matrix
 	rows, kDim, groups int
@@ -34,7 +34,7 @@ type run struct {
 type part struct {
 	data                    []byte
 	slotSize, rows, rowSize int
-	arrange                 func(dst, src []byte) // nil if it is not in panels
+	repack                  func(dst, src []byte) // nil if it is not in panels
 }
 
 // from returns the bytes from a row of a slot on.
@@ -54,15 +54,15 @@ func newMatrix(from ops.Matrix) (*matrix, error) {
 	if err := m.checkQuantized(); err != nil {
 		return nil, fmt.Errorf("%v weights are %v, with scales %v for blocks of %d by %d: %w", m.Format, m.Tensor, m.Scales, m.Band, m.Group, err)
 	}
-	partOf := func(t ops.Tensor, arrange func(dst, src []byte)) part {
+	partOf := func(t ops.Tensor, repack func(dst, src []byte)) part {
 		rowSize := t.Dim(-1) * t.DType.Size()
-		return part{t.Host, m.rows * rowSize, m.rows, rowSize, arrange}
+		return part{t.Host, m.rows * rowSize, m.rows, rowSize, repack}
 	}
 	interleaved := func(t ops.Tensor) part {
 		return partOf(t, func(dst, src []byte) { kernel.Interleave(dst, src, t.DType.Size()) })
 	}
 	m.groups = ceilDiv(m.kDim, m.Group)
-	m.runs = []run{{values: partOf(m.Tensor, func(dst, src []byte) { kernel.Arrange(dst, src, m.Format) }), kDim: m.kDim}}
+	m.runs = []run{{values: partOf(m.Tensor, func(dst, src []byte) { kernel.Repack(dst, src, m.Format) }), kDim: m.kDim}}
 	if m.Format != ops.QuantFP8 {
 		m.scales = interleaved(m.Scales)
 	}
@@ -110,7 +110,7 @@ func (m *matrix) encoding() ops.Format {
 
 func (m *matrix) slots() int { return m.Len() / (m.rows * m.Dim(-1)) }
 
-func (b *Backend) arrange(op ops.Repack) (func(), error) {
+func (b *Backend) repack(op ops.Repack) (func(), error) {
 	m, err := newMatrix(op.Matrix)
 	if err != nil {
 		return nil, err
@@ -119,7 +119,7 @@ func (b *Backend) arrange(op ops.Repack) (func(), error) {
 	for _, r := range m.runs {
 		parts = append(parts, r.values)
 	}
-	parts = slices.DeleteFunc(parts, func(p part) bool { return p.arrange == nil })
+	parts = slices.DeleteFunc(parts, func(p part) bool { return p.repack == nil })
 	return func() {
 		for _, p := range parts {
 			panels := p.rows / kernel.PanelRows
@@ -127,7 +127,7 @@ func (b *Backend) arrange(op ops.Repack) (func(), error) {
 				for unit := lo; unit < hi; unit++ {
 					panel := p.from(unit/panels, unit%panels*kernel.PanelRows)[:kernel.PanelRows*p.rowSize]
 					w.loose = append(w.loose[:0], panel...)
-					p.arrange(panel, w.loose)
+					p.repack(panel, w.loose)
 				}
 			}), m.slots()*panels)
 		}

@@ -75,7 +75,7 @@ func (l *mla) prepare(w *worker, t int) {
 func (l *mla) applyRoPE(w *worker, dst, src []uint16, position int) {
 	x := w.b.take(l.rope)
 	w.Widen(x, src)
-	turn(x, ops.Rotation{Table: l.RoPE, Interleaved: l.Interleaved}, position)
+	applyRotation(x, ops.Rotation{Table: l.RoPE, Interleaved: l.Interleaved}, position)
 	w.Narrow(dst, x)
 }
 

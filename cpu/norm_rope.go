@@ -14,7 +14,7 @@ func (b *Backend) normRoPE(op ops.NormRoPE) func() {
 		for h := range op.Heads {
 			w.Widen(x, rowOf(given, h, dim))
 			w.normalizeHead(x, &op)
-			turn(x, op.RoPE, int(i32s(op.Batch.Positions)[t]))
+			applyRotation(x, op.RoPE, int(i32s(op.Batch.Positions)[t]))
 			switch {
 			case op.Cache.Present():
 				w.putRow(op.Cache, int(i32s(op.Batch.SlotMapping)[t])*op.Heads+h, x)
@@ -52,8 +52,8 @@ func (w *worker) inverseRMS(x []float32, eps float32) float32 {
 	return float32(1 / math.Sqrt(float64(w.SumSquares(x))/float64(len(x))+float64(eps)))
 }
 
-// turn applies a Rotation to one head.
-func turn(head []float32, r ops.Rotation, position int) {
+// applyRotation is RoPE for one head.
+func applyRotation(head []float32, r ops.Rotation, position int) {
 	if !r.Table.Present() {
 		return
 	}

@@ -18,7 +18,7 @@ func (w *worker) panel(p *part, slot, row int) []byte {
 	}
 	loose := resize(&w.loose, 2*size)
 	clear(loose[copy(loose, data[:(p.rows-row)*p.rowSize]):size])
-	p.arrange(loose[size:], loose[:size])
+	p.repack(loose[size:], loose[:size])
 	return loose[size:]
 }
 
@@ -72,7 +72,7 @@ func (w *worker) multiplyQuantized(y []float32, yStride int, key packKey, b bloc
 			continue
 		}
 		switch p := (product{y[from-lo:], yStride, key, b, m, r, from - r.first, to - r.first}); {
-		case r.values.arrange == nil:
+		case r.values.repack == nil:
 			w.multiplyFloats(&p)
 		case expand:
 			w.multiplyExpanded(&p)

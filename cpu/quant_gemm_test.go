@@ -58,7 +58,7 @@ func (b *builder) bytes(dtype ops.DType, shape []int, fix func(uint32) uint32) o
 	return t
 }
 
-// matrix returns random weights, [..., rows, K], that are not arranged.
+// matrix returns random weights, [..., rows, K], that are not repacked.
 func (b *builder) matrix(p packing, shape ...int) ops.Matrix {
 	if p == plain {
 		return ops.Matrix{Tensor: b.random(ops.BF16, shape...)}
@@ -104,7 +104,7 @@ func (b *builder) matrix(p packing, shape ...int) ops.Matrix {
 	return m
 }
 
-func (b *builder) arranged(m ops.Matrix) ops.Matrix {
+func (b *builder) repacked(m ops.Matrix) ops.Matrix {
 	b.record(ops.Repack{Matrix: m})()
 	return m
 }
@@ -145,7 +145,7 @@ func (b *builder) multiplyWholeInputs(p packing, rows int, expanded bool) {
 			}
 		}
 	}
-	b.arranged(op.Weight)
+	b.repacked(op.Weight)
 	b.record(op)()
 	for i, got := range f32s(op.Out) {
 		var want, size float64

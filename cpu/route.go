@@ -137,9 +137,8 @@ func (w *worker) sigmoid(dst, src []float32) {
 }
 
 func sqrtSoftplus(dst, src []float32) {
-	for i, v := range src {
-		x := float64(v)
-		dst[i] = float32(math.Sqrt(max(x, 0) + math.Log1p(math.Exp(-math.Abs(x)))))
+	for i, x := range src {
+		dst[i] = float32(math.Sqrt(softplus(float64(x))))
 	}
 }
 

@@ -159,7 +159,7 @@ func draftOperations() []ops.Op {
 	kept := []ops.Tensor{a.New(ops.BF16, 8, 12288), a.New(ops.F32, 8, 64)}
 	return []ops.Op{
 		ops.Resolve{Batch: v.Batch}, ops.Fork{Verification: v, Rows: rows}, ops.Accept{Verification: v}, ops.Propose{Rows: rows},
-		ops.Keep{Rows: rows, In: kept, Out: kept}, attention, verifying, replaying,
+		ops.CopyRun{Rows: rows, In: kept, Out: kept}, attention, verifying, replaying,
 	}
 }
 

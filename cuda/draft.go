@@ -48,15 +48,3 @@ func (p *planner) propose(op ops.Propose) {
 		args: []any{op.Rows.Live, op.Moves, op.Accepted, op.Positions, op.Pick, op.Params},
 	})
 }
-
-func (p *planner) keep(op ops.Keep) {
-	words, widest := make([]int32, len(op.In)), 0
-	for i, in := range op.In {
-		words[i] = int32(in.At(0).Size() / 4)
-		widest = max(widest, int(words[i]))
-	}
-	p.add(launch{
-		kernel: newKernel("draft_keep", constants{"kTensors": len(op.In)}),
-		blocks: ceilDiv(op.Rows.Max*widest, draftThreads), threads: draftThreads, args: []any{op.Rows.Live, op.In, op.Out, words},
-	})
-}

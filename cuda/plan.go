@@ -141,8 +141,6 @@ func (p *planner) planNext(list []ops.Op) (int, error) {
 		p.accept(op)
 	case ops.Propose:
 		p.propose(op)
-	case ops.Keep:
-		p.keep(op)
 	case ops.DispatchSend:
 		return len(list) - len(p.dispatchSend(op, list[1:])), nil
 	case ops.FillRound:

@@ -83,7 +83,6 @@ var QuickCases = []string{
 	"Draft/resolve/max=40",
 	"Draft/accept/max=40",
 	"Draft/propose/max=40",
-	"Draft/keep/max=40",
 	"Draft/Attention/dim=256_kv=1_group=2_norm=each_rotary=64_gated/max=8",
 	"Draft/GatedDelta/keys=2x128_values=4x128_taps=4_drafts/max=32",
 	"Draft/MLA/heads=4_rank=32_rope=16_nope=16_value=16_interleaved/max=8",

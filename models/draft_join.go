@@ -29,7 +29,7 @@ func (j join) fromOwn(p *pass, states ops.Tensor) {
 func (j join) fromAll(p *pass, states ops.Tensor) {
 	p.embed()
 	deal := j.copyStates(p, states)
-	deal.Dealt = ops.Dealt{First: p.model.place.rank, Stride: p.model.place.ranks}
+	deal.Dealt = p.model.place.dealt()
 	p.add(deal)
 	j.normalize(p)
 }

@@ -39,7 +39,7 @@ func (s *Shard) load(ctx context.Context, b ops.Backend, m *Model, c *weights.Ch
 	}
 	tasks, running := errgroup.WithContext(ctx)
 	tasks.SetLimit(readers)
-	var arrange []ops.Op
+	var repack []ops.Op
 	for _, w := range s.weights {
 		if !m.holds(w) {
 			continue
@@ -49,14 +49,14 @@ func (s *Shard) load(ctx context.Context, b ops.Backend, m *Model, c *weights.Ch
 				tasks.Go(func() error { return l.load(b, w, dst, expert) })
 			}
 		}
-		arrange = append(arrange, arrangements(s.matrices[w])...)
+		repack = append(repack, repacks(s.matrices[w])...)
 	}
 	failure := tasks.Wait()
-	if err := cmp.Or(c.Unchanged(), failure, context.Cause(ctx)); err != nil || arrange == nil {
+	if err := cmp.Or(c.Unchanged(), failure, context.Cause(ctx)); err != nil || repack == nil {
 		return err
 	}
 	debug.FreeOSMemory() // of the conversions: serving makes too little garbage to bring on a collection
-	return ops.Run(b, arrange...)
+	return ops.Run(b, repack...)
 }
 
 // copies yields a weight's matrix or, if it has a copy for each expert, every slot of it with the expert that it holds.
@@ -74,8 +74,8 @@ func (s *Shard) copies(w *weight) iter.Seq2[ops.Matrix, int] {
 	}
 }
 
-// arrangements returns the operation that puts a quantised matrix in the order of its back end's kernels.
-func arrangements(m ops.Matrix) []ops.Op {
+// repacks returns the operation that puts a quantised matrix in the order of its back end's kernels.
+func repacks(m ops.Matrix) []ops.Op {
 	if m.Format == ops.Unquantized {
 		return nil
 	}

@@ -137,8 +137,8 @@ func (b *moe) route(p *pass, tokens ep.Tokens) {
 	if p.Step.Load.Present() {
 		route.Load = p.Step.Load.At(b.index)
 	}
-	if at := p.model.place; b.hashTable != nil {
-		route.Hash = ops.HashRouting{Table: p.tensor(b.hashTable), Tokens: p.Tokens, Last: p.Last, First: at.rank, Stride: at.ranks}
+	if b.hashTable != nil {
+		route.Hash = ops.HashRouting{Table: p.tensor(b.hashTable), Tokens: p.Tokens, Last: p.Last, Dealt: p.model.place.dealt()}
 	}
 	route.Rows, route.Logits, route.Bias, route.IDs, route.Weights = tokens.Rows, p.scores, p.tensor(b.scoreBias), tokens.IDs, tokens.Weights
 	p.add(logits, route)

@@ -63,7 +63,7 @@ func (s scope) nGramTable(d arch.NGramEmbedding) *weight {
 func (*nGramEmbedding) attentionFLOPs(float64) float64 { return 0 }
 
 func (e *nGramEmbedding) record(p *pass) {
-	all, dealt := p.Batch.Tokens, ops.Dealt{First: p.model.place.rank, Stride: p.model.place.ranks}
+	all, dealt := p.Batch.Tokens, p.model.place.dealt()
 	embedded := p.buffer(e.embedded)
 	p.add(ops.NGramEmbed{
 		Batch: p.Batch, Tokens: p.Tokens, Last: p.Last, Boundary: e.Boundary, Multipliers: e.Multipliers, Sizes: e.Sizes,

@@ -32,7 +32,7 @@ var randomBytes = map[ops.Format]struct {
 	ops.QuantInt8:  {0x01, 0xfe, 73.9},
 }
 
-// randomFills returns the operations that fill a matrix or a vector. A quantised one then needs arranging.
+// randomFills returns the operations that fill a matrix or a vector. A quantised one then needs repacking.
 func randomFills(m ops.Matrix, seed uint64, mean, deviation float32) []ops.Random {
 	if m.Format == ops.Unquantized {
 		return []ops.Random{{Seed: seed, Mean: mean, Deviation: deviation, Out: m.Tensor}}
@@ -86,7 +86,7 @@ func (s *Shard) Randomize(ctx context.Context, b ops.Backend) error {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		if err := ops.Run(b, append(fills, arrangements(s.matrices[w])...)...); err != nil {
+		if err := ops.Run(b, append(fills, repacks(s.matrices[w])...)...); err != nil {
 			return fmt.Errorf("making random weights: %w", err)
 		}
 	}
@@ -151,7 +151,7 @@ func (s Shape) RandomExperts(a *ops.Arena, seed uint64) (gateUp, down ops.Matrix
 		for _, fill := range randomFills(m, ops.Hash(seed, uint64(len(list))), 0, defaultDeviation) {
 			list = append(list, fill)
 		}
-		list = append(list, arrangements(m)...)
+		list = append(list, repacks(m)...)
 		return m
 	}
 	gateUp, down = random(s.gateUp, s.gateUpRows(), s.ExpertHidden), random(s.down, s.ExpertHidden, s.ExpertWidth)

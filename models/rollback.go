@@ -41,7 +41,7 @@ func (r Rollback) Split(forward []ops.Op) (keeping, replay []ops.Op) {
 		return kept
 	}
 	keep := func(tokens ops.Count, inputs ...*ops.Tensor) {
-		op := ops.Keep{Rows: tokens}
+		op := ops.CopyRun{Rows: tokens}
 		for _, in := range inputs {
 			kept := room(tokens, *in)
 			op.In, op.Out, *in = append(op.In, in.Slice(0, tokens.Max)), append(op.Out, kept), kept

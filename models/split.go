@@ -48,6 +48,9 @@ type place struct{ rank, ranks int }
 
 var wholeModel = place{0, 1}
 
+// dealt says which of a step's tokens the rank owns.
+func (p place) dealt() ops.Dealt { return ops.Dealt{First: p.rank, Stride: p.ranks} }
+
 // cut is a rank's run of some equal things, such as heads: count of the total, from first on.
 type cut struct{ first, count, total int }
 

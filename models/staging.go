@@ -14,7 +14,7 @@ import (
 type Staging struct {
 	shard     *Shard
 	spare     spareSlots
-	arrangers map[*ops.Matrix][]ops.Program // by slot, for the matrices that are quantised
+	repackers map[*ops.Matrix][]ops.Program // by slot, for the matrices that are quantised
 }
 
 // NewStaging allocates the slots, for a model with experts.
@@ -41,11 +41,11 @@ func (s *Staging) Prepare(b ops.Backend) error {
 			continue
 		}
 		for slot := range s.spare.count {
-			p, err := b.Record(arrangements(m.At(slot))...)
+			p, err := b.Record(repacks(m.At(slot))...)
 			if err != nil {
 				return err
 			}
-			s.arrangers[m] = append(s.arrangers[m], p)
+			s.repackers[m] = append(s.repackers[m], p)
 		}
 	}
 	return nil
@@ -77,8 +77,8 @@ func (s *Staging) Load(b ops.Backend, c *weights.Checkpoint, layer, slot, expert
 func (s *Staging) Put(b ops.Backend, layer, slot int) error {
 	for _, w := range s.shard.model.moes[layer].expertWeights {
 		m := s.spare.matrices[w]
-		if arrangers := s.arrangers[m]; arrangers != nil {
-			if err := arrangers[slot].Run(); err != nil {
+		if repackers := s.repackers[m]; repackers != nil {
+			if err := repackers[slot].Run(); err != nil {
 				return err
 			}
 		}

@@ -120,12 +120,10 @@ func (b *Blocks) Find(row int) (t BlockType, offset, size int) {
 	return 0, offset, 0
 }
 
-// Room returns the number of weights that Row may write.
-func (b *Blocks) Room() int { return b.Columns + 2*superBlock }
-
-// Row decodes one row of a slot, and returns the part of room that holds its weights.
-func (b *Blocks) Row(room []float32, slot []byte, row int) []float32 {
+// row decodes one row of a slot.
+func (b *Blocks) row(slot []byte, row int) []float32 {
 	t, offset, size := b.Find(row)
-	t.Decode(room[:size/blockTypes[t].bytes*t.Weights()], slot[offset:])
-	return room[b.FirstColumn%t.Weights():][:b.Columns]
+	whole := make([]float32, size/blockTypes[t].bytes*t.Weights())
+	t.Decode(whole, slot[offset:])
+	return whole[b.FirstColumn%t.Weights():][:b.Columns]
 }

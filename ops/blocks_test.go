@@ -19,7 +19,7 @@ func TestBlocksDecodeAsGGMLDoes(t *testing.T) {
 			b := Blocks{Runs: [4]BlockRun{{BlockQ80, 1}, {kind, 1}}, FirstColumn: cut[0], Columns: cut[1]}
 			_, offset, _ := b.Find(1)
 			from, to := kind.Span(cut[0], cut[1])
-			got := b.Row(make([]float32, b.Room()), append(make([]byte, offset), blocks[from:to]...), 1)
+			got := b.row(append(make([]byte, offset), blocks[from:to]...), 1)
 			if !slices.Equal(got, want[cut[0]:][:cut[1]]) {
 				t.Errorf("%v: %d weights from %d on are %v, want %v", kind, cut[1], cut[0], got, want[cut[0]:][:cut[1]])
 			}

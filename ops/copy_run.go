@@ -4,7 +4,7 @@ package ops
 // the first axis, and a multiple of 4 bytes. What it reads and what it writes must not overlap.
 type CopyRun struct {
 	Rows     Count
-	From, To Tensor // I32 [1], or absent for 0
+	From, To Tensor // I32 [1], or absent for 0. Only with one of them may Out be a part of a Batch
 	In, Out  []Tensor
 }
 

@@ -61,14 +61,7 @@ type Propose struct {
 	Params    Tensor // as in Sample
 }
 
-// Keep copies the first rows of some tensors, which are [rows, any] with rows of a multiple of 4 bytes, to others of the same shape.
-type Keep struct {
-	Rows    Count
-	In, Out []Tensor
-}
-
 func (Resolve) op() {}
 func (Fork) op()    {}
 func (Accept) op()  {}
 func (Propose) op() {}
-func (Keep) op()    {}

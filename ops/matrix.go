@@ -73,7 +73,7 @@ func (m Matrix) CastsRows() bool { return m.Format == QuantFP8 && !m.WeightOnly 
 // Rows returns the number of outputs.
 func (m Matrix) Rows() int { return m.Dim(-2) }
 
-// K returns K, the number of inputs.
+// K returns the number of inputs.
 func (m Matrix) K() int {
 	if m.Format == QuantBlocks {
 		return m.Blocks.Columns
@@ -94,10 +94,10 @@ func (m *Matrix) Tensors() []*Tensor {
 	return slices.DeleteFunc([]*Tensor{&m.Tensor, &m.Scales, &m.Zeros, &m.RowScales, &m.Order}, func(t *Tensor) bool { return !t.Present() })
 }
 
-// Row fills dst, which has K elements, with one row of a matrix that is in host memory, has no slots, and is not arranged.
+// Row fills dst, which has K elements, with one row of a matrix that is in host memory, has no slots, and is not repacked.
 func (m Matrix) Row(dst []float32, row int) {
 	if m.Format == QuantBlocks {
-		copy(dst, m.Blocks.Row(make([]float32, m.Blocks.Room()), m.Host, row))
+		copy(dst, m.Blocks.row(m.Host, row))
 		return
 	}
 	values := m.Tensor.At(row).Host

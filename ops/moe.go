@@ -34,14 +34,14 @@ type Route struct {
 
 // HashRouting gives each token of the vocabulary its experts, once and for all.
 type HashRouting struct {
-	Table         Tensor // I32 [vocab, topK]; a token's ids are distinct
-	Tokens, Last  Tensor // as in Embed
-	First, Stride int    // row t is entry First + t * Stride of Tokens, as an attention group deals them
+	Table        Tensor // I32 [vocab, topK]; a token's ids are distinct
+	Tokens, Last Tensor // as in Embed
+	Dealt               // which of Tokens each row is
 }
 
 // Choices returns a row's ids, on a back end in host memory.
 func (h HashRouting) Choices(row int) []int32 {
-	token := Elems[int32](h.Tokens.Host)[h.First+row*h.Stride]
+	token := Elems[int32](h.Tokens.Host)[h.Token(row)]
 	if token < 0 {
 		token = Elems[int32](h.Last.Host)[^token]
 	}

@@ -28,12 +28,6 @@ type NGramEmbed struct {
 // Order returns the number of tokens in a head's n-grams.
 func (e NGramEmbed) Order(head int) int { return 2 + head/(len(e.Sizes)/(len(e.Multipliers)-1)) }
 
-// Dealt says which of a step's tokens a rank owns: its row t is token First + t * Stride.
-type Dealt struct{ First, Stride int }
-
-// Token returns the token of a row.
-func (d Dealt) Token(row int) int { return d.First + row*d.Stride }
-
 // NGramMatch compares each stream with its key. With x = Queries[t, j] · Keys[token, j] / sqrt(hidden), it writes
 // Out[t, j] = sign(x) * sqrt(max(|x|, 1e-6)).
 type NGramMatch struct {

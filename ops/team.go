@@ -6,6 +6,12 @@ package ops
 // Share returns how many of some tokens a rank owns. Rank 0 has the most.
 func Share(tokens, rank, ranks int) int { return (tokens + ranks - 1 - rank) / ranks }
 
+// Dealt says which of a step's tokens a rank owns: its row t is token First + t * Stride.
+type Dealt struct{ First, Stride int }
+
+// Token returns the token of a row.
+func (d Dealt) Token(row int) int { return d.First + row*d.Stride }
+
 // Reduce is one rank's part of a reduce-scatter. It adds up the partial results for one rank's tokens, in float32 and
 // in the order of the ranks, and adds the sum to Out.
 type Reduce struct {

@@ -13,8 +13,6 @@ func bindDraft(op ops.Op) func() {
 		return func() { accept(op) }
 	case ops.Propose:
 		return func() { propose(op) }
-	case ops.Keep:
-		return func() { keep(op) }
 	}
 	return nil
 }
@@ -106,11 +104,5 @@ func propose(op ops.Propose) {
 		if op.Pick.Present() {
 			ints(op.Pick)[row] += n
 		}
-	}
-}
-
-func keep(op ops.Keep) {
-	for i, in := range op.In {
-		copy(op.Out[i].Host, in.Slice(0, Live(op.Rows)).Host)
 	}
 }

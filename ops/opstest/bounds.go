@@ -71,6 +71,8 @@ func expError(x float64) float64 { return (8 + 2*math.Abs(x)) * ulp }
 
 func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
 
+func softplus(x float64) float64 { return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))) }
+
 // sigmoidError bounds the relative error of a product with sigmoid(x).
 func sigmoidError(x float64) float64 { return sigmoid(-x)*expError(min(x, 100)) + 4*ulp }
 

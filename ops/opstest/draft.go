@@ -9,7 +9,7 @@ import (
 func draftCases() []testCase {
 	maxima := []int{2, 40, largest}
 	cases := slices.Concat(forMaxima("Draft/resolve", maxima, testResolve), forMaxima("Draft/accept", maxima, testAccept),
-		forMaxima("Draft/propose", maxima, testPropose), forMaxima("Draft/keep", maxima, testKeep))
+		forMaxima("Draft/propose", maxima, testPropose))
 	for _, s := range []attentionShape{
 		{256, 1, 2, eachHead, variant{rotaryDim: 64, gated: true}},
 		{128, 1, 12, allHeads, variant{fp8: true}},
@@ -218,19 +218,6 @@ func testPropose(r *rig, most int) {
 	p := r.record(op)
 	for _, run := range replays(most) {
 		setLive(op.Rows, run.live)
-		r.check(run, p)
-	}
-}
-
-func testKeep(r *rig, most int) {
-	op := ops.Keep{Rows: r.count(most)}
-	for _, t := range []ops.Tensor{{DType: ops.F32, Shape: []int{capacity(most), 3}}, {DType: ops.BF16, Shape: []int{capacity(most), 520}}} {
-		op.In, op.Out = append(op.In, r.normal(r.alloc("In", t.DType, t.Shape...), 1)), append(op.Out, r.alloc("Out", t.DType, t.Shape...))
-	}
-	p := r.record(op)
-	for _, run := range replays(most) {
-		setLive(op.Rows, run.live)
-		blank(op.Out...)
 		r.check(run, p)
 	}
 }

@@ -46,10 +46,10 @@ func flushSubnormal(b byte) byte { return b * min(b&0x78, 1) }
 
 var familyFaults = []faultCase{
 	{"Random ignores Set", "Quantised/Random", "Out u8[3]", before(func(op *ops.Random) { op.Set = 0 })},
-	{"Arrange writes past its slot", castExperts, "arranging GateUp: must be exact or untouched", after(func(op ops.Repack) {
+	{"Repack writes past its slot", castExperts, "repacking GateUp: must be exact or untouched", after(func(op ops.Repack) {
 		*pastTheEnd(op.Matrix.Scales)++
 	})},
-	{"Linear ignores the order that Arrange chose", gatedLinear, "Linear: ", after(func(op ops.Repack) {
+	{"Linear ignores the order that Repack chose", gatedLinear, "Linear: ", after(func(op ops.Repack) {
 		copy(op.Matrix.Host, withBytes(op.Matrix.Tensor, func(b byte) byte { return b<<4 | b>>4 }).Host)
 	})},
 	{"Linear flushes subnormal weights", fp8Linear, "Linear: ", before(func(op *ops.Linear) {

@@ -61,7 +61,7 @@ func invariantCases() []testCase {
 	return slices.Concat(cases, promptCases(), quantInvariantCases())
 }
 
-// quantInvariantCases has, for each format, a long sum, chains, and experts that move between ranks once arranged.
+// quantInvariantCases has, for each format, a long sum, chains, and experts that move between ranks once repacked.
 func quantInvariantCases() []testCase {
 	var cases []testCase
 	for _, s := range slices.Concat(quantLinearShapes, blockLinearShapes) {

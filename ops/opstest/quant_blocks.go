@@ -47,7 +47,7 @@ var blockExpertsShapes = []expertsShape{
 	{256, 256, 3, 6, 2, 2, extras{packing: blocks(ops.BlockQ3K, ops.BlockQ6K)}},
 }
 
-// blockWeights returns a matrix in GGML's blocks, before it is arranged.
+// blockWeights returns a matrix in GGML's blocks, before it is repacked.
 func (r *rig) blockWeights(name string, p packing, shape ...int) ops.Matrix {
 	slots, rows, k := shape[:len(shape)-2], shape[len(shape)-2], shape[len(shape)-1]
 	m := ops.Matrix{Format: ops.QuantBlocks, Blocks: ops.Blocks{FirstColumn: p.firstColumn, Columns: k}}

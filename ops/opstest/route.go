@@ -78,7 +78,8 @@ func (r *rig) route(rows ops.Count, logits ops.Tensor, s routeShape) ops.Route {
 // hashRouting returns that of the second of three ranks. Some of its tokens have only just been sampled.
 func (r *rig) hashRouting(s routeShape, rows int) ops.HashRouting {
 	h := ops.HashRouting{
-		Table: r.alloc("Table", ops.I32, embedVocab, s.topK), Last: r.below(r.alloc("Last", ops.I32, embedSeqSlots), embedVocab), First: 1, Stride: 3,
+		Table: r.alloc("Table", ops.I32, embedVocab, s.topK), Last: r.below(r.alloc("Last", ops.I32, embedSeqSlots), embedVocab),
+		Dealt:  ops.Dealt{First: 1, Stride: 3},
 		Tokens: fill(r.alloc("Tokens", ops.I32, 3*rows), func(int) float64 { return float64(r.IntN(embedVocab+embedSeqSlots) - embedSeqSlots) }),
 	}
 	for token := range embedVocab {
@@ -181,7 +182,7 @@ func tooClose(op ops.Route, logits []float64, ids []int32) bool {
 	for e, logit := range logits {
 		scores[e] = sigmoid(logit)
 		if op.Softplus {
-			scores[e] = math.Sqrt(max(logit, 0) + math.Log1p(math.Exp(-math.Abs(logit))))
+			scores[e] = math.Sqrt(softplus(logit))
 		}
 		if math.IsNaN(logit) {
 			scores[e] = math.Inf(-1)

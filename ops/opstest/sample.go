@@ -46,10 +46,10 @@ var strategies = []ops.SamplingParams{
 func (r *rig) sample(rows ops.Count, logits ops.Tensor, seqSlots int) ops.Sample {
 	n, vocab := logits.Dim(0), logits.Dim(1)
 	op := ops.Sample{
-		Rows: rows, Logits: logits, Params: r.zeros("Draws", ops.U8, n, ops.SamplingParamsSize),
+		Rows: rows, Logits: logits, Params: r.zeros("Params", ops.U8, n, ops.SamplingParamsSize),
 		Bias: r.alloc("Bias", ops.F32, seqSlots, vocab), Seen: r.alloc("Seen", ops.I32, seqSlots, vocab),
 		Last: r.alloc("Last", ops.I32, seqSlots), Masks: r.alloc("Masks", ops.I32, seqSlots, ops.MaskWords(vocab)),
-		Out: r.alloc("Drawn (column 0 is Token, 1 Logprob, 2-21 TopTokens)", ops.I32, n, ops.SampledSize/4).View(0, ops.U8, n, ops.SampledSize),
+		Out: r.alloc("Sampled (column 0 is Token, 1 Logprob, 2-21 TopTokens)", ops.I32, n, ops.SampledSize/4).View(0, ops.U8, n, ops.SampledSize),
 	}
 	bias, seen := floats(op.Bias), ints(op.Seen)
 	for i := range bias {

@@ -18,7 +18,7 @@ func (r *rig) verify(op ops.Op) {
 	case ops.Linear:
 		r.verifyLinear(op)
 	case ops.Repack:
-		r.verifyArrange(op)
+		r.verifyRepack(op)
 	case ops.Random:
 		r.verifyRandom(op)
 	case ops.Attention:

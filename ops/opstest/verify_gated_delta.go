@@ -73,10 +73,10 @@ func (m memory) recall(key []float64) (value, lengths []float64) {
 func (m memory) learn(op ops.GatedDeltaRule, token, head int, k, value estimate) {
 	rates, speed := op.Rates.At(token), math.Exp(element(op.DecayLog, head))
 	b, a := element(rates, head), element(rates, op.State.Dim(1)+head)+element(op.DecayBias, head)
-	softplus := max(a, 0) + math.Log1p(math.Exp(-math.Abs(a)))
-	decay := math.Exp(-speed * softplus)
+	length := softplus(a)
+	decay := math.Exp(-speed * length)
 	// A softplus may be the logarithm of 1 + exp(a), whose error does not shrink with it.
-	decayError := expError(0) + speed*(4*ulp+softplus*(expError(element(op.DecayLog, head))+expError(min(a, 0))))
+	decayError := expError(0) + speed*(4*ulp+length*(expError(element(op.DecayLog, head))+expError(min(a, 0))))
 
 	vector.Scale(decay, m.state)
 	vector.Scale(decay, m.errors)

@@ -117,7 +117,7 @@ func sizesOf(m ops.Matrix) []float64 {
 }
 
 func (r *rig) verifyLinear(op ops.Linear) {
-	op.Weight = r.unarranged(op.Weight)
+	op.Weight = r.beforeRepack(op.Weight)
 	if b, _ := r.find(op.Out); b.hidden {
 		consult(op)
 	} else if rows := live(op.Rows); rows > 0 {
@@ -194,7 +194,7 @@ type choice struct{ source, token, k int }
 func (c choice) in(out []ops.Tensor) ops.Tensor { return out[c.source].At(c.token).At(c.k) }
 
 func (r *rig) verifyExperts(op ops.Experts) {
-	op.GateUp, op.Down = r.unarranged(op.GateUp), r.unarranged(op.Down)
+	op.GateUp, op.Down = r.beforeRepack(op.GateUp), r.beforeRepack(op.Down)
 	hidden, width, topK := op.In.Dim(2), op.Down.K(), op.Slots.Dim(2)
 	exact := op
 	exact.Out, exact.Lone = nil, nil

@@ -91,7 +91,7 @@ type forgetting struct {
 }
 
 func forget(logSpeed, step float64) forgetting {
-	f := forgetting{length: max(step, 0) + math.Log1p(math.Exp(-math.Abs(step))), lengthError: expError(min(step, 0))}
+	f := forgetting{length: softplus(step), lengthError: expError(min(step, 0))}
 	exponent := math.Exp(logSpeed) * f.length
 	f.decay, f.decayError = math.Exp(-exponent), expError(exponent)+exponent*(f.lengthError+expError(logSpeed))
 	return f

@@ -32,7 +32,7 @@ func compress(op ops.Compress) {
 		if op.Norm.Present() {
 			entry = normalize(pooled.transposed(), op.Norm, op.Eps).data
 		}
-		turn(entry, op.RoPE, end-ratio)
+		applyRotation(entry, op.RoPE, end-ratio)
 		store(entryOf(op.Batch, t, op.Out, end/ratio-1), entry)
 	}
 }

@@ -14,7 +14,7 @@ func normRoPE(op ops.NormRoPE) {
 		given := op.In.At(t).Slice(op.First, op.First+op.Heads*op.HeadDim)
 		heads := normalizeHeads(op, matrix{op.HeadDim, load(given).data})
 		for h := range op.Heads {
-			turn(heads.row(h), op.RoPE, int(ints(op.Batch.Positions)[t]))
+			applyRotation(heads.row(h), op.RoPE, int(ints(op.Batch.Positions)[t]))
 		}
 		switch {
 		case op.Cache.Present():
@@ -37,7 +37,7 @@ func normalizeHeads(op ops.NormRoPE, heads matrix) matrix {
 		}
 	}
 	if op.Norm != ops.NoNorm {
-		heads = normalizeRows(heads, op.Eps)
+		heads = normalizeRuns(heads, heads.cols, op.Eps)
 	}
 	for head := range slices.Chunk(heads.data, heads.cols) {
 		if op.Weight.Present() {
@@ -50,14 +50,8 @@ func normalizeHeads(op ops.NormRoPE, heads matrix) matrix {
 	return heads
 }
 
-// normalizeRows is RMSNorm with weights of 1.
-func normalizeRows(x matrix, eps float32) matrix {
-	ones := matrix{x.cols, slices.Repeat([]float64{1}, x.cols)}
-	return evaluate(func(g *graph) node { return g.rmsNorm(g.input(x), ones, eps) })
-}
-
-// turn applies a Rotation to one head.
-func turn(head []float64, r ops.Rotation, position int) {
+// applyRotation is RoPE for one head.
+func applyRotation(head []float64, r ops.Rotation, position int) {
 	if !r.Table.Present() {
 		return
 	}

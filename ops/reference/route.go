@@ -45,7 +45,7 @@ func route(op ops.Route) {
 // affinity returns an expert's weight, in a Route with Sigmoid.
 func affinity(op ops.Route, logit float64) float64 {
 	if op.Softplus {
-		return math.Sqrt(max(logit, 0) + math.Log1p(math.Exp(-math.Abs(logit))))
+		return math.Sqrt(softplus(logit))
 	}
 	return sigmoid(logit)
 }

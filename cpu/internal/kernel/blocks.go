@@ -16,8 +16,8 @@ type blocksFunc func(y, x []float32, rows int, w []byte, count, wStride, blocks 
 // An expandBlocksFunc is an expandFunc for them.
 type expandBlocksFunc func(dst []uint32, w []byte, blocks int)
 
-// ArrangeBlocks makes a panel from PanelRows rows of GGML's blocks.
-func ArrangeBlocks(dst, src []byte, t ops.BlockType) {
+// RepackBlocks makes a panel from PanelRows rows of GGML's blocks.
+func RepackBlocks(dst, src []byte, t ops.BlockType) {
 	rowSize, blockSize := len(src)/PanelRows, t.Size(t.Weights())
 	for block := 0; block < rowSize; block += blockSize {
 		for offset, size := range t.Pieces() {

@@ -38,7 +38,7 @@ func (s source) blocks(kind ops.BlockType, count, kDim int) (*Panels, []float32)
 			}
 		}
 		kind.Decode(weights[i*PanelRows*kDim:][:PanelRows*kDim], rows)
-		ArrangeBlocks(p.Values[i*p.Stride:], rows, kind)
+		RepackBlocks(p.Values[i*p.Stride:], rows, kind)
 	}
 	return p, weights
 }

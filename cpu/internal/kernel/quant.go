@@ -38,9 +38,9 @@ func interleave[T any](dst, src []T) {
 	}
 }
 
-// Arrange makes a panel from PanelRows rows of weights. A word of integers has 4 bytes, which is what one lane
+// Repack makes a panel from PanelRows rows of weights. A word of integers has 4 bytes, which is what one lane
 // of a dot product takes; one of small floats has 2, which shifts and a mask turn into a half-precision number.
-func Arrange(dst, src []byte, format ops.Format) {
+func Repack(dst, src []byte, format ops.Format) {
 	if !IsInteger(format) {
 		Interleave(dst, src, 2)
 		return

@@ -120,7 +120,7 @@ func TestPanelsExpandExactly(t *testing.T) {
 					rows.Host[i]--
 				}
 			}
-			Arrange(p.Values, rows.Host, format)
+			Repack(p.Values, rows.Host, format)
 			m := ops.Matrix{Tensor: rows, Format: format, Band: 1, Group: group}
 			m.Scales = ops.Tensor{DType: ops.F32, Shape: []int{PanelRows, kDim / group}, Host: make([]byte, 4*len(p.Scales))}
 			if p.Zeros != nil {
