@@ -29,23 +29,11 @@ func (s scope) attention(d arch.Attention) *attention {
 	d.Heads, d.KVHeads, d.HeadDim = cmp.Or(d.Heads, m.Heads), cmp.Or(d.KVHeads, m.KVHeads), cmp.Or(d.HeadDim, m.HeadDim)
 	own := s.cutHeads(d.Heads, d.KVHeads)
 	queries, keys := own.heads.times(d.HeadDim), own.keys.times(d.HeadDim)
-	parts := []weights.Part{
-		own.heads.of(weights.Whole("q_proj", queries.total)),
-		own.keys.of(weights.Whole("k_proj", keys.total)),
-	}
-	if !d.KeysAsValues {
-		parts = append(parts, own.keys.of(weights.Whole("v_proj", keys.total)))
-	}
-	if d.Gated { // the gates go last
-		halves := weights.Split("q_proj", d.Heads, d.HeadDim, d.HeadDim)
-		parts[0] = own.heads.of(halves[0])
-		parts = append(parts, own.heads.of(halves[1]))
-	}
 	d.Scale = cmp.Or(d.Scale, float32(1/math.Sqrt(float64(d.HeadDim))))
 	if d.Window >= m.MaxPositions {
 		d.Window = 0
 	}
-	a := &attention{Attention: d, own: own, qkv: s.linear(cmp.Or(d.Inputs, m.Hidden), d.QKVBias, parts...), out: s.mixerOutput("o_proj", queries, d.OutBias)}
+	a := &attention{Attention: d, own: own, qkv: s.linear(cmp.Or(d.Inputs, m.Hidden), d.QKVBias, own.qkv(d)...), out: s.mixerOutput("o_proj", queries, d.OutBias)}
 	a.projected, a.attended = s.buffer("projected", ops.BF16, a.qkv.weight.rows()), s.buffer("mixed", ops.BF16, queries.count)
 	switch d.QKNorm {
 	case arch.NormEachHead:
@@ -80,6 +68,21 @@ func (s scope) attention(d arch.Attention) *attention {
 	s.splitCache(a.cache, along(0, own.keys), along(0, own.keys))
 	s.scalesCache(scaledBlock{cache: a.cache, out: a.out})
 	return a
+}
+
+// qkv returns a rank's projections, in the order of ops.Attention's QKV.
+func (h headCuts) qkv(d arch.Attention) []weights.Part {
+	queries, keys := h.heads.total*d.HeadDim, h.keys.total*d.HeadDim
+	parts := []weights.Part{h.heads.of(weights.Whole("q_proj", queries)), h.keys.of(weights.Whole("k_proj", keys))}
+	if !d.KeysAsValues {
+		parts = append(parts, h.keys.of(weights.Whole("v_proj", keys)))
+	}
+	if d.Gated { // the gates go last
+		halves := weights.Split("q_proj", h.heads.total, d.HeadDim, d.HeadDim)
+		parts[0] = h.heads.of(halves[0])
+		parts = append(parts, h.heads.of(halves[1]))
+	}
+	return parts
 }
 
 func (a *attention) attentionFLOPs(tokens float64) float64 {

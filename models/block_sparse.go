@@ -23,8 +23,7 @@ func (s scope) blockSparseAttention(d arch.BlockSparseAttention) *blockSparseAtt
 	own := s.cutHeads(m.Heads, m.KVHeads)
 	queries, keys := own.heads.times(m.HeadDim), own.keys.times(m.HeadDim)
 	a := &blockSparseAttention{
-		qkv: s.linear(m.Hidden, false, own.heads.of(weights.Whole("q_proj", queries.total)),
-			own.keys.of(weights.Whole("k_proj", keys.total)), own.keys.of(weights.Whole("v_proj", keys.total))),
+		qkv:      s.linear(m.Hidden, false, own.qkv(arch.Attention{HeadDim: m.HeadDim})...),
 		out:      s.mixerOutput("o_proj", queries, false),
 		indexKey: s.linear(m.Hidden, false, weights.Whole("index_k_proj", d.Dim)), indexKeyNorm: s.norm("index_k_norm", d.Dim),
 

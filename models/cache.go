@@ -71,9 +71,6 @@ func (s *Shard) CacheTensors(kind CacheKind) (tensors []ops.Tensor) {
 // CacheBytes returns the size of one token in all Paged layers. There may be none.
 func (m *Model) CacheBytes() int64 { return m.EntryBytes(Paged) / ops.PageSize }
 
-// WindowBytes returns the size of one token in all Window layers.
-func (m *Model) WindowBytes() int64 { return m.EntryBytes(Window) / ops.PageSize }
-
 // StateBytes returns the size of one sequence slot in all State layers.
 func (m *Model) StateBytes() int64 { return m.EntryBytes(State) }
 

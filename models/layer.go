@@ -21,10 +21,7 @@ type stage interface {
 }
 
 // block reads the normalised tokens that this rank owns, and adds its output to their residual stream.
-type block interface {
-	record(*pass)
-	attentionFLOPs(tokens float64) float64
-}
+type block stage
 
 // preNorm is the usual stage: residual += block(norm(residual)).
 type preNorm struct {

@@ -13,7 +13,7 @@ type pooledAttention struct {
 	qkv, out linear
 
 	indexer      *indexer
-	pool         keyPool
+	pool         pool
 	indexKey     linear
 	indexKeyNorm *weight
 
@@ -24,10 +24,8 @@ func (s scope) pooledAttention(d arch.PooledAttention) *pooledAttention {
 	m, s := s.model, s.in("self_attn")
 	own := s.cutHeads(m.Heads, m.KVHeads)
 	queries, keys := own.heads.times(m.HeadDim), own.keys.times(m.HeadDim)
-	queryAndGate := weights.Split("q_proj", m.Heads, m.HeadDim, m.HeadDim)
 	a := &pooledAttention{
-		qkv: s.linear(m.Hidden, false, own.heads.of(queryAndGate[0]),
-			own.keys.of(weights.Whole("k_proj", keys.total)), own.keys.of(weights.Whole("v_proj", keys.total)), own.heads.of(queryAndGate[1])),
+		qkv: s.linear(m.Hidden, false, own.qkv(arch.Attention{HeadDim: m.HeadDim, Gated: true})...),
 		out: s.mixerOutput("o_proj", queries, false),
 
 		projected: s.buffer("projected", ops.BF16, 2*(queries.count+keys.count)), attended: s.buffer("mixed", ops.BF16, queries.count),
@@ -35,7 +33,7 @@ func (s scope) pooledAttention(d arch.PooledAttention) *pooledAttention {
 	a.heads = s.sparseHeads(own, a.out, d.TopK)
 	s, index := s.in("indexer"), weights.Split("index_qk_proj", 1, d.Heads*d.Dim, d.Dim)
 	d.TopK /= d.Pool
-	a.indexer, a.pool = s.indexer(d.Indexer, 1, d.Pool, 1), s.keyPool(d.Pool, d.Dim)
+	a.indexer, a.pool = s.indexer(d.Indexer, 1, d.Pool, 1), s.pool(d.Dim, d.Pool, 1)
 	a.indexer.query, a.indexer.queryNorm = s.linear(m.Hidden, false, index[0]), s.norm("q_layernorm", d.Dim)
 	a.indexKey, a.indexKeyNorm = s.linear(m.Hidden, false, index[1]), s.norm("k_layernorm", d.Dim)
 	return a
@@ -51,7 +49,7 @@ func (a *pooledAttention) record(p *pass) {
 	p.project(a.qkv, p.normed, ops.Store, qkv)
 	op := a.heads.prepare(p, qkv)
 	p.project(a.indexKey, p.normed, ops.Store, p.buffer(a.pool.projected))
-	a.pool.record(p, ops.Compress{Norm: p.tensor(a.indexKeyNorm), Eps: p.model.arch.NormEps, RoPE: rotation}, a.indexer)
+	a.pool.record(p, ops.Compress{Norm: p.tensor(a.indexKeyNorm), Eps: p.model.arch.NormEps, RoPE: rotation, Out: a.indexer.keys(p)})
 	if p.cacheOnly {
 		p.release()
 		return

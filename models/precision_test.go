@@ -95,8 +95,8 @@ func TestFP8CacheIsHalfTheSize(t *testing.T) {
 	for _, name := range []string{"qwen3-fp8-cache", "deepseek_v2-fp8-cache"} {
 		dir := filepath.Join("testdata", name)
 		plain, m := must(Open(dir, Precision{})), must(Open(dir, Precision{Cache: "fp8"}))
-		if m.CacheBytes() == 0 || 2*m.CacheBytes() != plain.CacheBytes() || 2*m.WindowBytes() != plain.WindowBytes() {
-			t.Errorf("%s takes %d and %d bytes for a token, which is not half", name, m.CacheBytes(), m.WindowBytes())
+		if m.CacheBytes() == 0 || 2*m.CacheBytes() != plain.CacheBytes() || 2*m.EntryBytes(Window) != plain.EntryBytes(Window) {
+			t.Errorf("%s takes %d and %d bytes for a token, which is not half", name, m.CacheBytes(), m.EntryBytes(Window)/ops.PageSize)
 		}
 	}
 }
@@ -111,7 +111,7 @@ func TestCacheSizesAreThoseAllocated(t *testing.T) {
 			return plan.Size
 		}
 		got := size(ShardConfig{Pages: 1, WindowPages: 1000, SequenceSlots: 1_000_000}) - size(ShardConfig{})
-		if want := ops.PageSize*(m.CacheBytes()+1000*m.WindowBytes()) + 1_000_000*m.StateBytes(); got != want || got == 0 {
+		if want := ops.PageSize*m.CacheBytes() + 1000*m.EntryBytes(Window) + 1_000_000*m.StateBytes(); got != want || got == 0 {
 			t.Errorf("%s allocates %d bytes of cache, and states %d", name, got, want)
 		}
 	}

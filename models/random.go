@@ -129,7 +129,7 @@ func naturalOrder(columns int) []byte {
 // fillHost does what a back end would, for a tensor on Go's heap.
 func fillHost(r ops.Random) {
 	for i := range r.Out.Len() {
-		x := r.Mean + r.Deviation*ops.Noise(r.Seed, uint64(i))
+		x := r.Mean + float32(r.Deviation*ops.Noise(r.Seed, uint64(i))) // unfused, as on the CPU back end
 		switch r.Out.DType {
 		case ops.U8:
 			r.Out.Host[i] = r.Set | r.Mask&uint8(ops.Hash(r.Seed, uint64(i)))
