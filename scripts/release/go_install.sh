@@ -14,8 +14,9 @@ git init --quiet "$scratch/clone"
 git -C "$scratch/clone" pull --quiet --no-tags "$source" HEAD
 git -C "$scratch/clone" tag --no-sign $version
 
-# With -trimpath the two builds share what they compile.
-export GOFLAGS='-trimpath -modcacherw'
+# With -trimpath the two builds share what they compile. A clone's version comes from -buildvcs, which the host may have turned off.
+GOFLAGS="$(go env GOFLAGS) -trimpath -modcacherw -buildvcs=auto"
+export GOFLAGS
 GOBIN=$scratch/from-clone go -C "$scratch/clone" install ./cmd/shunt
 
 # The made-up version stays out of the real module cache, which only supplies the dependencies.
