@@ -181,8 +181,8 @@ func TestCombine(t *testing.T) {
 func TestCutoff(t *testing.T) {
 	logits := []float64{0, 3 * ln2, ln2, 2 * ln2, 0} // odds of 1:8:2:4:1
 	for _, c := range []struct {
-		sampleToken ops.SamplingParams
-		want        float64
+		params ops.SamplingParams
+		want   float64
 	}{
 		{ops.SamplingParams{TopP: 1}, 0},
 		{ops.SamplingParams{TopP: 1, MinP: 0.2}, ln2},
@@ -192,8 +192,8 @@ func TestCutoff(t *testing.T) {
 		{ops.SamplingParams{TopP: 0.9, TopK: 4}, 0}, // both last tokens stay, so three hold only 14/16
 		{ops.SamplingParams{TopP: 0.001, MinP: 1}, 3 * ln2},
 	} {
-		if got := cutoff(c.sampleToken, logits); got != c.want {
-			t.Errorf("%+v: got %v, want %v", c.sampleToken, got, c.want)
+		if got := cutoff(c.params, logits); got != c.want {
+			t.Errorf("%+v: got %v, want %v", c.params, got, c.want)
 		}
 	}
 }
