@@ -40,7 +40,6 @@ var architectures = []architecture{
 }
 
 // kernelSet holds the launchers that differ between architectures, and what the choice of tiles must know of their kernels.
-// Decode attention, the GEMMs of a few rows and all other kernels are the same everywhere.
 type kernelSet struct {
 	tiledGEMM        func(*planner, gemm)
 	tiledFP8GEMM     func(*planner, gemm)
@@ -52,12 +51,10 @@ type kernelSet struct {
 	largestCluster int // of blocks that read each other's shared memory
 	carveout       int // for amongFewRows
 
-	leastTileRows int  // of a tiled GEMM
-	widestTile    int  // its most columns, when it has mostTileRows
-	tma           bool // tiled GEMMs load their weights by TMA
-	wgmma         bool // MLA and the gated delta rule have kernels on wgmma, for the usual shapes
-	dispatchFP8   bool // the dispatch send rounds to FP8 by the card's instruction
-	expandedMLA   bool // long chunks take MLA's expanded form
+	leastTileRows int // of a tiled GEMM
+	widestTile    int // its most columns, when it has mostTileRows
+
+	wgmma bool // it has the kernels that need wgmma or TMA, which take the usual shapes
 }
 
 var (
@@ -70,8 +67,7 @@ var (
 	hopperKernels = kernelSet{
 		tiledGEMM: (*planner).gemmWGMMA, tiledFP8GEMM: (*planner).fp8GEMMWGMMA,
 		tiledQuantGEMM: (*planner).quantGEMMWGMMA, prefillAttention: (*planner).attentionWGMMA,
-		wideHeadRows: 128, largestCluster: 8, carveout: 44, leastTileRows: 8, widestTile: 256,
-		tma: true, wgmma: true, dispatchFP8: true, expandedMLA: true,
+		wideHeadRows: 128, largestCluster: 8, carveout: 44, leastTileRows: 8, widestTile: 256, wgmma: true,
 	}
 )
 

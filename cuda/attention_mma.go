@@ -23,24 +23,18 @@ func (s mmaAttentionTiling) sharedBytes(headDim int) int {
 	return rows * (2*headDim + 16)
 }
 
-// tileMMAAttention takes the parts of a context, or 0 for a prefill. A prefill's keys depend on the head's size alone, so
-// that a row has the same bits in any batch.
-func (t target) tileMMAAttention(op ops.Attention, parts int) mmaAttentionTiling {
-	dim := op.HeadDim()
-	s := mmaAttentionTiling{rows: 64, keys: 64, slabs: 1, sharedQueries: dim > 128, twoTiles: parts > 0}
-	switch {
-	case valueSlices(op) > 1 && parts == 0 && t.wideHeadRows < s.rows:
-		s.keys = 16 // one tile leaves room for four warps' queries
-	case valueSlices(op) > 1:
-		s.rows, s.keys, s.twoTiles = t.wideHeadRows, 16, true
-	case dim > 128 && parts > 0:
-		s.keys = 32
-	case dim <= 128 && parts == 0 && op.Batch.Chunks.Max > 0:
-		// Two slabs halve a warp's reading of keys and values. Its softmax must then overlap with another block's GEMMs.
-		tall := mmaAttentionTiling{rows: 128, keys: s.keys, slabs: 2, sharedQueries: true}
-		if op.Batch.Tokens.Max*op.Heads >= tall.rows*t.multiprocessors && tall.sharedBytes(dim) <= t.pairedShared {
-			return tall
-		}
-	}
-	return s
+// attentionMMA returns the prefill attention that any card can run.
+func (p *planner) attentionMMA(op ops.Attention, shape constants, args attentionArgs) (l launch, rotatesQueries bool) {
+	l, _, rows := p.mmaAttention(op, shape, 0)
+	l.blocks, l.blockRows, l.args = queryTiles(op, rows), valueSlices(op), []any{args, uint64(0)}
+	return l, false
+}
+
+// mmaAttention returns a launch without its grid and its arguments, and the constants and the rows of its tile.
+func (p *planner) mmaAttention(op ops.Attention, shape constants, parts int) (l launch, tile constants, rows int) {
+	s := p.tileMMAAttention(op, parts)
+	tile = constants{"kTileRows": s.rows, "kTileKeys": s.keys, "kParts": parts}
+	k := newKernel("attention_mma", shape, tile, s.shape(), constants{"kDecodesToo": p.deterministic, "kBidirectional": op.Bidirectional})
+	k.shared = s.sharedBytes(op.HeadDim())
+	return launch{kernel: k, threads: 2 * s.rows / s.slabs}, tile, s.rows
 }

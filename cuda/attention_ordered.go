@@ -5,11 +5,6 @@ import "github.com/shunt/shunt/ops"
 // A block of kernels/attention_ordered.cu has so many warps, and a cluster as many blocks.
 const orderedWarps = 8
 
-// headTiles returns the tiles of query heads that a decode has.
-func headTiles(op ops.Attention) int {
-	return op.KVHeads() * ceilDiv(op.Heads/op.KVHeads(), decodeTileHeads)
-}
-
 // attendsInOrder reports whether a deterministic step has only decodes, and so few that all their clusters run at once.
 // A norm over all heads would add in another order than attention_rope's.
 func (t target) attendsInOrder(op ops.Attention, shape constants) bool {
@@ -27,11 +22,11 @@ func (p *planner) attentionOrdered(op ops.Attention, shape constants, args atten
 	shared := tiling.keys*(2*headBytes+orderedWarps*scoreBytes) + (decodeTileHeads+2)*headBytes + weighingBytes
 	k := newKernel("attention_ordered", shape, constants{
 		"kTileRows": decodeTileHeads, "kTileKeys": tiling.keys, "kWarps": orderedWarps, "kCluster": orderedWarps,
-		"kSharedBytes": shared, "kEarly": !p.followsAttention(),
+		"kSharedBytes": shared, "kEarly": !p.followsKVWrite(),
 	})
 	k.shared, k.carveout = shared, wholeCarveout
 	p.add(launch{
 		kernel: k, blocks: headTiles(op), blockRows: op.Batch.Decodes.Max * orderedWarps, clusterRows: orderedWarps,
-		threads: 32 * orderedWarps, args: []any{args},
+		threads: 32 * orderedWarps, args: []any{args}, writesKV: true,
 	})
 }

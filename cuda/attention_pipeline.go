@@ -18,23 +18,9 @@ func (t attentionTiling) launch(k kernel, keyDim, valueDim int) launch {
 // ticketCounter returns the counter from which the blocks of an attention pipeline draw their tiles.
 func (p *planner) ticketCounter() uint64 { return p.scratch("attention tickets", 4) }
 
-// mostPartialBytes bounds the sums that the parts of a split attention leave.
-const mostPartialBytes = 32 << 20
-
 func partBytes(op ops.Attention, tileRows int) int {
 	const weightBytes = 4 * 8 // a row's four lanes have a largest score and a sum each
 	return tileRows * (partialChannelBytes*op.HeadDim() + weightBytes)
-}
-
-// keyParts returns kParts of kernels/attention_parts.cuh. It is 0 where every step has enough tiles as it is: a program's steps have
-// over half of its tokens.
-func (t target) keyParts(op ops.Attention, tileRows int) int {
-	parts := min(2*t.multiprocessors, mostPartialBytes/partBytes(op, tileRows))
-	leastTiles := (op.Batch.Tokens.Max/2 - op.Batch.Decodes.Max) * op.Heads / tileRows
-	if t.deterministic || op.Window > 0 || 3*leastTiles > parts {
-		return 0
-	}
-	return parts
 }
 
 // partialSums returns PartialSums of kernels/attention_parts.cuh.

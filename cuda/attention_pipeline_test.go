@@ -1,39 +1,11 @@
 package cuda
 
-import (
-	"os"
-	"testing"
-
-	"github.com/shunt/shunt/ops"
-	"github.com/shunt/shunt/ops/opstest"
-)
-
-// openOrSkip returns a back end that the test closes.
-func openOrSkip(t *testing.T, o Options) *Backend {
-	t.Helper()
-	b, err := New(o)
-	if err != nil && os.Getenv("SHUNT_REQUIRE_GPU") == "" {
-		t.Skip(err)
-	} else if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := b.Close(); err != nil {
-			t.Error(err)
-		}
-	})
-	return b
-}
+import "testing"
 
 // On a card of two multiprocessors, opstest's small steps behave as large ones do on a real card: a persistent block takes
 // many tiles, and MLA expands its long chunks although they have few heads.
 func TestPrefillOnFewMultiprocessors(t *testing.T) {
-	openOrSkip(t, Options{})
-	opstest.RunNamed(t, func(t *testing.T) ops.Backend {
-		b := openOrSkip(t, Options{})
-		b.target.multiprocessors = 2
-		return b
-	},
+	runOnSmallCard(t, 2,
 		"Attention/dim=128_kv=1_group=8_norm=each/max=128",
 		"Attention/dim=128_kv=2_group=1_norm=all/max=300",
 		"Attention/dim=256_kv=1_group=2_norm=each/max=64",

@@ -36,18 +36,23 @@ var (
 	compilers memo[int, *compiler] // by capability
 )
 
-// Count returns the number of GPUs that this process may use, or why it can use none.
-func Count() (int, error) {
+func loadDriver() (driver.Driver, error) {
 	d, err := driver.Load()
 	if err != nil {
-		return 0, fmt.Errorf("the CUDA driver does not start: %w", err)
+		return driver.Driver{}, fmt.Errorf("the CUDA driver does not start: %w", err)
 	}
-	return d.Devices, nil
+	return d, nil
+}
+
+// Count returns the number of GPUs that this process may use, or why it can use none.
+func Count() (int, error) {
+	d, err := loadDriver()
+	return d.Devices, err
 }
 
 // PCIAddress returns a card's, as sysfs writes it. It does not open the card.
 func PCIAddress(card int) (string, error) {
-	d, err := driver.Load()
+	d, err := loadDriver()
 	if err != nil {
 		return "", err
 	}
@@ -56,14 +61,13 @@ func PCIAddress(card int) (string, error) {
 
 func openCard(ordinal int) (*card, error) {
 	return cards.get(ordinal, func() (*card, error) {
-		n, err := Count()
+		d, err := loadDriver()
 		if err != nil {
 			return nil, err
 		}
-		if ordinal < 0 || ordinal >= n {
-			return nil, fmt.Errorf("there is no cuda:%d: this process sees %d GPUs, numbered from 0", ordinal, n)
+		if ordinal < 0 || ordinal >= d.Devices {
+			return nil, fmt.Errorf("there is no cuda:%d: this process sees %d GPUs, numbered from 0", ordinal, d.Devices)
 		}
-		d, _ := driver.Load() // Count has loaded it
 		c := &card{ordinal: ordinal, driverVersion: d.Version}
 		c.Context, err = d.Open(ordinal)
 		if err != nil {

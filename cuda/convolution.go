@@ -2,16 +2,6 @@ package cuda
 
 import "github.com/shunt/shunt/ops"
 
-// stateBatchArgs is SnapshotBatch in kernels/snapshot_batch.cuh.
-type stateBatchArgs struct {
-	batchArgs
-	sequenceSlots, drafts, snapshotPositions, snapshotSlots uint64
-}
-
-func newStateBatchArgs(b ops.Batch) stateBatchArgs {
-	return stateBatchArgs{newBatchArgs(b), b.SequenceSlots.Addr, b.Drafts.Addr, b.SnapshotPositions.Addr, b.SnapshotSlots.Addr}
-}
-
 func (p *planner) convolution(op ops.Convolution) {
 	const threads = 128
 	b, channels := op.Batch, op.Weight.Dim(1)

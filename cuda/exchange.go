@@ -56,7 +56,7 @@ func (p *planner) dispatchSend(op ops.DispatchSend, list []ops.Op) []ops.Op {
 	barrierShape, barrierArgs := p.barrierArgs(closing)
 	l.kernel = newKernel("exchange_dispatch_send", barrierShape, constants{
 		"kTargets": len(op.To), "kHidden": hidden, "kTopK": in.IDs.Dim(1), "kIds": op.Places.Dim(0), "kCopies": op.Places.Dim(1),
-		"kToFP8": op.To[0].Scales.Present(), "kPowerOfTwo": op.PowerOfTwo, "kPortable": !p.dispatchFP8, "kCompact": op.Positions.Present(),
+		"kToFP8": op.To[0].Scales.Present(), "kPowerOfTwo": op.PowerOfTwo, "kPortable": p.portable, "kCompact": op.Positions.Present(),
 	})
 	args := dispatchSendArgs{
 		inboxOf(in),

@@ -24,13 +24,6 @@ func barrierAt(list []ops.Op) (b barrier, rest []ops.Op) {
 	return b, list
 }
 
-func first[T ops.Op](list []ops.Op) (op T, ok bool) {
-	if len(list) > 0 {
-		op, ok = list[0].(T)
-	}
-	return op, ok
-}
-
 // flags returns how many it stores, and how many it awaits. Its block needs a thread for each.
 func (b barrier) flags() (signals, awaits int) {
 	if b.signal != nil {

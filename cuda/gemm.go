@@ -47,12 +47,6 @@ type gemmArgs struct {
 	rowScales                                            uint64
 }
 
-// tensorMap is the argument through which TMA reads a matrix, a box at a time.
-type tensorMap struct {
-	matrix            ops.Tensor
-	boxRows, boxBytes int
-}
-
 func (g gemm) k() int          { return g.weight.K() }
 func (g gemm) weightRows() int { return g.weight.Rows() }
 func (g gemm) fp8In() bool     { return g.weight.CastsRows() }

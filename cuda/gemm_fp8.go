@@ -69,7 +69,7 @@ func (p *planner) castActivations(up gemm, down *gemm) {
 	down.args.inScales = p.scratch("activation scales", 4*down.inRows*ops.ScaleBlocks(down.k()))
 	// A tile of the first GEMM can cast if it holds whole blocks, which is worth it if such wide tiles fill the card.
 	fills := up.typicalTiles*up.columnTiles(2*ops.ScaleBlock) >= p.multiprocessors
-	if p.tma && up.fp8In() && up.mode == swiGLU && !p.streams(up.workload) && fills {
+	if p.wgmma && up.fp8In() && up.mode == swiGLU && !p.streams(up.workload) && fills {
 		up.fp8Out, up.outScales = true, down.args.inScales
 		p.gemm(up)
 		return

@@ -59,7 +59,7 @@ func (t target) expertTileRows(tokens, typical int) int {
 // denseWorkload cuts a dense layer's rows into tall or short tiles, whichever should be faster.
 func (t target) denseWorkload(g gemm, rows int) workload {
 	// With many tiles for each multiprocessor, TMA reads the weights faster than gemm_stream does, even for one row.
-	if t.tma && g.weight.Format != ops.QuantBlocks && g.columnTiles(128) >= 4*t.multiprocessors {
+	if t.wgmma && g.weight.Format != ops.QuantBlocks && g.columnTiles(128) >= 4*t.multiprocessors {
 		rows = max(rows, 2*t.streamRows())
 	}
 	cut := func(tileRows int) workload {
@@ -80,7 +80,7 @@ func (t target) denseWorkload(g gemm, rows int) workload {
 // It is then faster to take a few rows through gemm_stream or quant_gemm_stream, which split K, in several tiles.
 func (t target) tooNarrow(g gemm, rows int) bool {
 	m := g.weight
-	if !t.tma || t.deterministic || rows <= t.streamRows() || m.Format == ops.QuantBlocks || g.fp8In() {
+	if !t.wgmma || t.deterministic || rows <= t.streamRows() || m.Format == ops.QuantBlocks || g.fp8In() {
 		return false
 	}
 	if m.Format == ops.Unquantized { // such as a router

@@ -72,15 +72,14 @@ func (p *planner) gemmWGMMA(g gemm) {
 // addWGMMA launches gemm_wgmma or gemm_fp8, which differ in their inner loops alone.
 func (p *planner) addWGMMA(g gemm, b wgmmaBlock, k kernel) {
 	k.shared = b.shared
-	weights := tensorMap{matrix: g.weight.Tensor, boxRows: b.columns, boxBytes: panelRowBytes}
+	weights := mapMatrix(g.weight.Tensor, b.columns)
 	if g.mode == swiGLU || b.cluster == 2 {
 		weights.boxRows /= 2
 	}
-	var inputs any = weights // a gathering kernel does not read it
+	inputs, out := weights, weights // which stands in for a map that the kernel does not use
 	if !g.gather {
-		inputs = stridedMap{g.args.in, g.inRows, g.inRowBytes(), g.inPitch, b.boxRows}
+		inputs = mapRows(g.args.in, g.inRows, g.inRowBytes(), g.inPitch, b.boxRows)
 	}
-	var out any = weights // nor does one without boxes read this
 	if b.outBoxes > 0 {
 		out = g.outMap()
 	}
@@ -91,27 +90,15 @@ func (p *planner) addWGMMA(g gemm, b wgmmaBlock, k kernel) {
 	})
 }
 
-// stridedMap is a tensorMap of rows that may have gaps between them. Its boxes are a panel wide.
-type stridedMap struct {
-	addr                  uint64
-	rows, rowBytes, pitch int
-	boxRows               int
-}
-
-// outMap is a tensorMap through which kernels/gemm_store.cuh writes a matrix. Its boxes are a panel wide.
-type outMap struct {
-	addr           uint64
-	element        driver.Element
-	rows, rowBytes int
-}
-
+// outBoxRows is the height of the boxes in which kernels/gemm_store.cuh writes.
 const outBoxRows = 16
 
-func (g gemm) outMap() outMap {
+func (g gemm) outMap() tensorMap {
+	element, rowBytes := driver.HalfWords, 2*g.outputs(g.weightRows())
 	if g.mode == storeF32 || g.mode == accumulate {
-		return outMap{g.args.out, driver.Floats, g.inRows, 4 * g.weightRows()}
+		element, rowBytes = driver.Floats, 4*g.weightRows()
 	}
-	return outMap{g.args.out, driver.HalfWords, g.inRows, 2 * g.outputs(g.weightRows())}
+	return tensorMap{addr: g.args.out, element: element, rows: g.inRows, rowBytes: rowBytes, pitch: rowBytes, boxRows: outBoxRows}
 }
 
 // The tile of kernels/gemm_wgmma_transposed.cu, whose height is any multiple of a step.
@@ -119,7 +106,7 @@ const transposedRows, transposedStep, transposedColumns = 176, 16, 256
 
 // transposedWorkload returns the workload of some experts in gemm_wgmma_transposed, and whether that should be no slower than another.
 func (t target) transposedWorkload(op ops.Experts, other workload, rows, typical int) (_ workload, better bool) {
-	if !t.tma || other.tileRows < mostTileRows || op.GateUp.Format != ops.Unquantized || op.Down.Format != ops.Unquantized {
+	if !t.wgmma || other.tileRows < mostTileRows || op.GateUp.Format != ops.Unquantized || op.Down.Format != ops.Unquantized {
 		return other, false
 	}
 	slots, tiles := op.GateUp.Dim(0), ceilDiv(typical, transposedRows)

@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"maps"
-	"math/bits"
 
 	"github.com/shunt/shunt/ops"
 )
@@ -112,8 +111,6 @@ func (t target) newGEMVBlock(g gemm, blocks, slabs, inputRows int) gemvBlock {
 	}
 	return gemvBlock{slabs: slabs, splits: splits, batch: batch, resident: resident, carveout: t.carveout}
 }
-
-func floorPow2(n int) int { return 1 << (bits.Len(uint(max(n, 1))) - 1) }
 
 type inputNormArgs struct {
 	stream, weight, out uint64

@@ -3,11 +3,9 @@ package cuda
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"regexp"
 	"slices"
 
-	"github.com/shunt/shunt/cuda/internal/driver"
 	"github.com/shunt/shunt/cuda/internal/nvcc"
 	"github.com/shunt/shunt/cuda/internal/nvrtc"
 	"github.com/shunt/shunt/internal/dl"
@@ -21,9 +19,9 @@ type Component struct {
 
 // Driver returns the driver's library, with the newest CUDA that it supports.
 func Driver() (Component, error) {
-	d, err := driver.Load()
+	d, err := loadDriver()
 	if err != nil {
-		return Component{}, fmt.Errorf("the CUDA driver does not start: %w", err)
+		return Component{}, err
 	}
 	return Component{Path: mappedDriver(), Major: d.Version / 1000, Minor: d.Version % 1000 / 10}, nil
 }
@@ -50,7 +48,7 @@ func ToolkitCompiler(ctx context.Context, cards ...int) (Component, error) {
 
 // capabilitiesOf leaves out the cards that no compiler would help: opening those says what is wrong.
 func capabilitiesOf(cards []int) (capabilities []int) {
-	d, err := driver.Load()
+	d, err := loadDriver()
 	if err != nil {
 		return nil
 	}

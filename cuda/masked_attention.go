@@ -55,7 +55,7 @@ func (p *planner) attendDensely(op ops.SparseAttention, shape constants, args sp
 
 	l := tiling.launch(newKernel("masked_attention", shape, tiling.shape(), constants{"kLists": op.Picks.Dim(1), "kDecodesToo": false}), dim, dim)
 	l.blocks = p.multiprocessors
-	l.args = []any{args, tensorMap{op.Keys.Tensor, ops.PageSize, panelRowBytes}, tensorMap{op.Values, ops.PageSize, panelRowBytes}, p.ticketCounter()}
+	l.args = []any{args, mapMatrix(op.Keys.Tensor, ops.PageSize), mapMatrix(op.Values, ops.PageSize), p.ticketCounter()}
 	p.add(l)
 	return args
 }

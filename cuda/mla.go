@@ -92,7 +92,7 @@ func (p *planner) mlaWGMMA(op ops.MLA, shape constants, args mlaArgs) {
 	k.shared = mlaPipelineShared
 	p.add(launch{
 		kernel: k, blocks: columns, blockRows: blocks, threads: mlaPipelineThreads,
-		args: []any{args, tensorMap{queries, ops.PageSize, 128}, tensorMap{op.Cache, ops.PageSize, 128}, partials, splits},
+		args: []any{args, mapMatrix(queries, ops.PageSize), mapMatrix(op.Cache, ops.PageSize), partials, splits},
 	})
 	if !p.deterministic {
 		p.add(launch{

@@ -28,7 +28,7 @@ type expansion struct {
 func (t target) expands(op ops.MLA) bool {
 	const leastTokens = 129 // a shorter chunk would save less than the further launches cost
 	fits := ops.MLAHasPromptForm(op.KeyUp.Dim(1), op.KeyUp.Dim(2), op.RoPE.Dim(1), op.ValueUp.Dim(1))
-	return t.expandedMLA && fits && (!op.Picks.Present() || t.masksPicks(op.Sparse())) && t.wantsPromptForm(op.Batch, leastTokens)
+	return t.wgmma && fits && (!op.Picks.Present() || t.masksPicks(op.Sparse())) && t.wantsPromptForm(op.Batch, leastTokens)
 }
 
 // planExpansion plans the choice of chunks to expand. It returns the rest of the step too, for the absorbed form.
@@ -77,7 +77,7 @@ func (p *planner) attendExpanded(e expansion, shape constants, args mlaArgs) {
 	for pass := range int32(e.passes) {
 		p.add(launch{
 			kernel: expand, blocks: p.multiprocessors, threads: 3 * warpgroup,
-			args: []any{args, e.plan, pass, tensorMap{op.KeyUp, panelK, panelRowBytes}, tensorMap{op.ValueUp, expandedDim, panelRowBytes}},
+			args: []any{args, e.plan, pass, mapMatrix(op.KeyUp, panelK), mapMatrix(op.ValueUp, expandedDim)},
 		})
 		attend := expandedTiling.launch(newKernel("mla_expand_attention", shape, expandedTiling.shape()), expandedDim+panelK, expandedDim)
 		attend.blocks, attend.args = p.multiprocessors, []any{args, e.plan, pass, op.Out, e.masks, p.ticketCounter()}

@@ -8,7 +8,7 @@ import (
 
 func TestWhichChunksAreExpanded(t *testing.T) {
 	b := openOrSkip(t, Options{})
-	if !b.target.expandedMLA {
+	if !b.target.wgmma {
 		t.Skip("the card has only the absorbed form")
 	}
 	const heads = 128

@@ -35,10 +35,10 @@ func (p *planner) mlaGEMMWGMMA(tokens ops.Count, in headRows, weight ops.Tensor,
 	})
 	k.shared = 2*columns*weightK + stages*mlaGEMMSide*panelRowBytes + panelAlignment
 	blocks := heads * weightN / columns
-	rows := stridedMap{in.addr, tokens.Max, 2 * ((heads-1)*in.stride + weightK), 2 * heads * in.stride, mlaGEMMSide}
+	rows := mapRows(in.addr, tokens.Max, 2*((heads-1)*in.stride+weightK), 2*heads*in.stride, mlaGEMMSide)
 	p.add(launch{
 		kernel: k, blocks: blocks, blockRows: min(ceilDiv(tokens.Max, mlaGEMMSide), max(1, p.multiprocessors/blocks)), threads: threads,
-		args: []any{tokens.Live, rows, tensorMap{weight, mlaGEMMSide, panelRowBytes}, out.addr},
+		args: []any{tokens.Live, rows, mapMatrix(weight, mlaGEMMSide), out.addr},
 	})
 }
 

@@ -21,6 +21,8 @@ type launch struct {
 	// Either this one writes counts or weights, which kernels read before they wait (see pdlWait in kernels/base.cuh), or
 	// the next one's blocks would crowd onto the multiprocessors that this one leaves first.
 	exclusive bool
+	// writesKV says that it stores to the cache of an ops.Attention, which the next kernel then may not read early.
+	writesKV bool
 	// foreign queues an extension: a transport's work, which has no kernel of ours.
 	foreign func(*Backend, launch) error
 	// needsGraph says that foreign may be called only once.
@@ -220,6 +222,16 @@ func distinctKernels(launches []launch) []kernel {
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
 func ceilPow2(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
+
+func floorPow2(n int) int { return 1 << (bits.Len(uint(max(n, 1))) - 1) }
+
+// first returns the operation with which a list begins, if it has some type.
+func first[T ops.Op](list []ops.Op) (op T, ok bool) {
+	if len(list) > 0 {
+		op, ok = list[0].(T)
+	}
+	return op, ok
+}
 
 // sameRows reports whether two operations count their rows alike.
 func sameRows(a, b ops.Count) bool { return a.Live.Addr == b.Live.Addr && a.Max == b.Max }

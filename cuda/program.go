@@ -129,13 +129,7 @@ func (b *Backend) encode(arg any) ([]byte, error) {
 	case []panelRun:
 		return ops.Bytes(arg), nil
 	case tensorMap:
-		m := arg.matrix
-		rowBytes := m.Dim(-1) * m.DType.Size()
-		return b.card.MapMatrix(m.Addr, driver.HalfWords, m.Len()/m.Dim(-1), rowBytes, rowBytes, arg.boxRows, arg.boxBytes)
-	case stridedMap:
-		return b.card.MapMatrix(arg.addr, driver.HalfWords, arg.rows, arg.rowBytes, arg.pitch, arg.boxRows, panelRowBytes)
-	case outMap:
-		return b.card.MapMatrix(arg.addr, arg.element, arg.rows, arg.rowBytes, arg.rowBytes, outBoxRows, panelRowBytes)
+		return b.card.MapMatrix(arg.addr, arg.element, arg.rows, arg.rowBytes, arg.pitch, arg.boxRows)
 	}
 	value := reflect.New(reflect.TypeOf(arg))
 	value.Elem().Set(reflect.ValueOf(arg))

@@ -88,7 +88,7 @@ func (p *planner) quantGEMMWGMMA(g gemm) {
 	k.shared = stages*stageBytes + panelAlignment
 	p.add(launch{
 		kernel: k, blocks: min(g.mostTiles*g.columnTiles(columns), p.multiprocessors), threads: warpgroup*groups + loadingThreads,
-		args: []any{g.args, tensorMap{g.weight.Tensor, g.outputs(columns), stageK}},
+		args: []any{g.args, mapMatrix(g.weight.Tensor, g.outputs(columns))},
 	})
 }
 

@@ -33,7 +33,7 @@ var w4a16Tilings = []w4a16Tiling{
 
 // readsW4A16 reports whether quant_gemm_w4a16 can read a matrix that has some rows for each output.
 func (t target) readsW4A16(m ops.Matrix, rowsPerOutput int) bool {
-	return t.tma && bundled(m) && m.Rows()/rowsPerOutput%bundleRows == 0
+	return t.wgmma && bundled(m) && m.Rows()/rowsPerOutput%bundleRows == 0
 }
 
 // takesW4A16 reports whether a GEMM goes to quant_gemm_w4a16. For a few rows quant_gemm_stream starts sooner, and loses only if
@@ -123,9 +123,9 @@ func (p *planner) quantGEMMW4A16(g gemm) {
 		"kHeightStep": s.heightStep(g), "kFewRows": short && !p.deterministic, "kRowsFirst": g.rowsFirst(),
 	})
 	k.shared = shared
-	in := ops.Tensor{DType: ops.BF16, Shape: []int{max(g.inRows, 1), g.k()}, Addr: g.args.in}
+	in := mapRows(g.args.in, max(g.inRows, 1), g.inRowBytes(), g.inRowBytes(), s.tileRows)
 	p.add(launch{
 		kernel: k, blocks: min(tiles, p.multiprocessors), threads: warpgroup * (s.groups*s.splits + 1),
-		args: []any{g.args, tensorMap{g.weight.Tensor, g.outputs(columns), w4a16StepK / 2}, tensorMap{in, s.tileRows, panelRowBytes}},
+		args: []any{g.args, mapMatrix(g.weight.Tensor, g.outputs(columns)), in},
 	})
 }

@@ -1,11 +1,8 @@
 package driver
 
 import (
-	"cmp"
 	"errors"
 	"unsafe"
-
-	"github.com/shunt/shunt/internal/dl"
 )
 
 // Context is a device's primary context. It lives until the process ends, and is safe for concurrent use.
@@ -16,28 +13,6 @@ type Context struct {
 	Capability      int // 10 * major + minor
 	Multiprocessors int
 	PCIAddress      string // as sysfs writes it
-}
-
-// Open returns the context of a visible device.
-func (d Driver) Open(ordinal int) (*Context, error) {
-	const multiprocessorCount, capabilityMajor, capabilityMinor = 16, 75, 76
-	var none *Context
-	var device, multiprocessors, major, minor int32
-	if err := none.call(cu.DeviceGet, uintptr(unsafe.Pointer(&device)), uintptr(ordinal)); err != nil {
-		return nil, err
-	}
-	c, name := &Context{}, make([]byte, 256)
-	err := cmp.Or(
-		none.call(cu.DeviceGetName, uintptr(unsafe.Pointer(&name[0])), uintptr(len(name)-1), uintptr(device)),
-		none.call(cu.DeviceGetAttribute, uintptr(unsafe.Pointer(&multiprocessors)), multiprocessorCount, uintptr(device)),
-		none.call(cu.DeviceGetAttribute, uintptr(unsafe.Pointer(&major)), capabilityMajor, uintptr(device)),
-		none.call(cu.DeviceGetAttribute, uintptr(unsafe.Pointer(&minor)), capabilityMinor, uintptr(device)),
-		none.call(cu.DevicePrimaryCtxRetain, uintptr(unsafe.Pointer(&c.handle)), uintptr(device)))
-	c.Name, c.Capability, c.Multiprocessors = dl.GoString(&name[0]), int(10*major+minor), int(multiprocessors)
-	if err == nil {
-		c.PCIAddress, err = d.PCIAddress(ordinal)
-	}
-	return c, err
 }
 
 // MakeCurrent gives the context to the calling thread, where other libraries look for it.
@@ -124,15 +99,15 @@ var (
 )
 
 // MapMatrix returns the tensor map with which TMA moves boxes of a matrix to and from shared memory.
-// Its rows are pitch bytes apart. A box is 64 or 128 bytes wide, and is swizzled by as many.
-func (c *Context) MapMatrix(addr uint64, e Element, rows, rowBytes, pitch, boxRows, boxBytes int) ([]byte, error) {
-	const size, alignment, promote256 = 128, 128, 3
-	swizzle := map[int]uintptr{64: 2, 128: 3}[boxBytes]
+// Its rows are pitch bytes apart. A box is 128 bytes wide, and is swizzled by as many.
+func (c *Context) MapMatrix(addr uint64, e Element, rows, rowBytes, pitch, boxRows int) ([]byte, error) {
+	const size, alignment, boxBytes = 128, 128, 128
+	const swizzle128, promote256 = 3, 3
 	room := new([size + alignment]byte)
 	dims, stride := [2]uint64{uint64(rowBytes / e.size), uint64(rows)}, uint64(pitch)
 	box, steps := [2]uint32{uint32(boxBytes / e.size), uint32(boxRows)}, [2]uint32{1, 1}
 	m := room[-uintptr(unsafe.Pointer(room))%alignment:][:size]
 	return m, c.call(cu.TensorMapEncodeTiled, uintptr(unsafe.Pointer(&m[0])), e.dataType, 2, uintptr(addr),
 		uintptr(unsafe.Pointer(&dims)), uintptr(unsafe.Pointer(&stride)), uintptr(unsafe.Pointer(&box)), uintptr(unsafe.Pointer(&steps)),
-		0, swizzle, promote256, 0)
+		0, swizzle128, promote256, 0)
 }
