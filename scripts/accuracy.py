@@ -13,8 +13,8 @@ random   has transformers write four layers of Qwen3-30B-A3B's widths into FOLDE
          checks prefill and greedy decoding on CUDA. The mean and the largest error may be twice those of
          transformers in BF16. It needs no network. --small is a narrow model, for any device.
 families does the same for each larger family at a published model's widths and in its published precision: a layer
-         of each kind, with 32 experts. Three run at a time, in 60 GB of the GPU and 12 GB of TMPDIR. Those with
-         sparse attention, and the hybrids, run only when they are named.
+         of each kind, with 32 experts. Three run at a time, in 60 GB of the GPU and 12 GB of TMPDIR. With no
+         name it takes those that are listed up to qwen3_5_moe.
 train    trains a small MoE with grouped-query, latent or recurrent attention on PyTorch's sources, into FOLDER. Its
          heads are a published model's. With --judge, shunt compiles its kernels meanwhile, and the next mode follows.
          With --drafts it has thrice the layers, and a draft layer. shunt then continues held-out text with drafts,

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 @contextmanager
 def serving(shunt: str, folder: Path, flags: list[str]) -> Iterator[str]:
-    """Run a server, and give its address."""
+    """Runs a server, and gives its address."""
     command = [shunt, "serve", str(folder), "--port", "0", *flags, "--log-format", "json", "--log-level", "info"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         assert server.stderr
@@ -23,7 +23,7 @@ def serving(shunt: str, folder: Path, flags: list[str]) -> Iterator[str]:
                 log += line
             else:
                 raise SystemExit(log)
-            threading.Thread(target=server.stderr.read).start()  # a full pipe would stall the server
+            threading.Thread(target=server.stderr.read).start()  # so that the pipe never fills
             yield urlsplit(json.loads(line)["url"]).netloc
         finally:
             server.terminate()

@@ -74,9 +74,9 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "qwen3_next": HYBRID,
     "qwen3_5_moe": HYBRID | {"model_type": "qwen3_5_moe_text"},
 }
-# These run only when named, since the card has no room for them beside the others. Each picks fewer keys than it is
-# published to, so that most of a prompt lies past its top-k.
-SPARSE_FAMILIES: dict[str, dict[str, Any]] = {
+# These run only when named, since one run has no room or time for them beside the others. Those with sparse attention
+# pick fewer keys than they are published to, so that most of a prompt lies past the top-k.
+FURTHER_FAMILIES: dict[str, dict[str, Any]] = {
     "deepseek_v32": FAMILIES["deepseek_v3"] | {"index_topk": 256},
     "glm_moe_dsa": DEEPSEEK | {"index_topk": 256, "indexer_types": ["full", "shared"]},
     "deepseek_v4": DEEPSEEK_V4
@@ -90,9 +90,6 @@ SPARSE_FAMILIES: dict[str, dict[str, Any]] = {
         "partial_rotary_factor": 0.5,
         "index_topk_blocks": 3,
     },
-}
-# So do these.
-HYBRID_FAMILIES: dict[str, dict[str, Any]] = {
     "gemma4_text": {
         "hidden_size": 2816,
         "num_attention_heads": 16,
@@ -163,9 +160,6 @@ HYBRID_FAMILIES: dict[str, dict[str, Any]] = {
         "attention_multiplier": 1 / 128,
         "residual_multiplier": 0.22,
     },
-}
-# And these, which are made of older families' blocks.
-DERIVED_FAMILIES: dict[str, dict[str, Any]] = {
     "glm4_moe_lite": {"n_routed_experts": 32, "rope_theta": 1e6},
     # Qwen3-VL-30B-A3B. transformers has no class for this text model with its head, and for text it equals qwen3_moe.
     "qwen3_vl_moe_text": {
@@ -190,7 +184,7 @@ GAINS = {
     "nemotron_h": {"conv1d": 1.5, "down_proj": 0.3},
     "granitemoehybrid": {"conv1d": 1.5},
 }
-ALL_FAMILIES = FAMILIES | SPARSE_FAMILIES | HYBRID_FAMILIES | DERIVED_FAMILIES
+ALL_FAMILIES = FAMILIES | FURTHER_FAMILIES
 # Narrow enough for two cores. The heads keep their sizes.
 SMALL: dict[str, Any] = {
     "hidden_size": 256,

@@ -5,7 +5,7 @@
 
 It serves MODEL on the CPU, takes the routing of each text in accuracy_text, and replays that a token at a time. A layer
 costs --layer-ms, plus the time in which the bus and the host together get through the experts that the card lacks.
-The default costs are those of Qwen3-30B-A3B in BF16 in docs/performance.md.
+The default costs are near those of Qwen3-30B-A3B in BF16 in docs/performance.md.
 
 A small model chooses more of its experts than a large one. So there are two shapes: the model's own, and one in which
 each --join layers make one, each bringing all its experts and its best few choices. With the default model and

@@ -30,7 +30,7 @@ Json = dict[str, Any]
 
 
 def models(shape: Json) -> dict[str, Json]:
-    """Return configs whose steps read the same weights whatever the tokens."""
+    """Returns configs whose steps read the same weights whatever the tokens."""
     chosen = shape["num_experts_per_tok"]
     width = "moe_intermediate_size" if "moe_intermediate_size" in shape else "intermediate_size"
     dense = shape | {"num_experts": chosen}
@@ -39,7 +39,7 @@ def models(shape: Json) -> dict[str, Json]:
 
 
 def schema(kind: str, i: int) -> Json:
-    """Return a schema that no output of a few thousand tokens completes."""
+    """Returns a schema that no output of a few thousand tokens completes."""
     fields: Json = {f"text{i}": {"type": "string"}}
     if kind == "records":
         fields = {f"name{i}": {"type": "string", "maxLength": 24}, "age": {"type": "integer", "maximum": 100 + i}}
@@ -56,7 +56,7 @@ def request(kind: str, i: int, tokens: int) -> Json:
 
 
 def step_seconds(address: str, kind: str, first: int, tokens: int) -> float:
-    """Return the time of a step, with compiling and prefill spread over the steps."""
+    """Returns the time of a step, with compiling and prefill spread over the steps."""
     bodies = [json.dumps(request(kind, first + i, tokens)) for i in range(SEQUENCES)]
     connections = [http.client.HTTPConnection(address) for _ in bodies]
     start = time.perf_counter()

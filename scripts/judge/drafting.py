@@ -80,8 +80,8 @@ def report(args: argparse.Namespace, flags: list[str], layer: DraftLayer) -> boo
     want = layer.agreement(torch.tensor(greedy.texts), prompt_len + 1)
     print(f"transformers' draft layer guesses {want:.0%} of the greedy tokens")
     if greedy.drafted < LEAST_DRAFTS:
-        print("shunt found that drafts do not pay here, and made too few to compare")
-        return True
+        print(f"{'' if args.small else 'FAILED: '}shunt found that drafts do not pay here, and made too few to compare")
+        return bool(args.small)  # beside so few layers they may well not
     holds = greedy.accepted / greedy.drafted >= want - MOST_SHORTFALL
     if not holds:
         print(f"FAILED: shunt accepts {greedy.accepted / greedy.drafted:.0%} of its greedy drafts of one token")
