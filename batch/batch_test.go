@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -238,6 +239,37 @@ func TestResultsKeepTheInputsOrder(t *testing.T) {
 		return answer(r)
 	}
 	checkNumbered(t, pipe(t, numbered(n), e), n)
+}
+
+// The limits are those of docs/batch.md: 16,384 results, or 64 MiB.
+func TestResultsBehindASlowRequestAreBounded(t *testing.T) {
+	model := tiny()
+	for limit, refused := range map[int]string{16384: `{"custom_id":true}`, 64: `{"custom_id":"` + strings.Repeat("x", 1<<20) + `"}`} {
+		lines := slices.Concat(
+			[]string{`{"prompt":"slow"}`}, slices.Repeat([]string{refused}, limit-3), []string{`{"prompt":"within"}`},
+			slices.Repeat([]string{refused}, 4+2*scripted.Limits.MaxNumSeqs), []string{`{"prompt":"beyond"}`})
+		synctest.Test(t, func(t *testing.T) {
+			e, slow, ran := parrot(), make(chan struct{}), make(chan string, 2)
+			answer := e.Script
+			e.Script = func(r engine.Request) ([]int32, error) {
+				if prompt := scripted.Tokenizer().Decode(r.Prompt); prompt == "slow" {
+					<-slow
+				} else {
+					ran <- prompt
+				}
+				return answer(r)
+			}
+			go func() {
+				defer close(slow)
+				if synctest.Wait(); len(ran) != 1 {
+					t.Errorf("behind a slow request, %d of those on either side of the limit of %d ran", len(ran), limit)
+				}
+			}()
+			if got := serve(t, strings.Join(lines, "\n"), generate.New(model, e)); len(got) != len(lines) {
+				t.Errorf("%d lines have %d results", len(lines), len(got))
+			}
+		})
+	}
 }
 
 func TestFullQueueIsWaitedOut(t *testing.T) {

@@ -49,6 +49,9 @@ func TestConfigsAreRefusedByName(t *testing.T) {
 		"num_experts_per_tok is 12":      {"num_experts_per_tok": 12},
 		"num_key_value_heads is 3":       {"num_key_value_heads": 3},
 		"num_hidden_layers is 100000000": {"num_hidden_layers": 100_000_000},
+		"must be from 1 to 1024":         {"num_experts": 1025},
+		"num_experts_per_tok is 33":      {"num_experts": 64, "num_experts_per_tok": 33},
+		"head_dim is 272":                {"head_dim": 272},
 		`hidden_act is "gelu"`:           {"hidden_act": "gelu"},
 		"weight_block_size":              {"quantization_config": map[string]any{"quant_method": "fp8", "weight_block_size": []int{64, 64}}},
 	} {
@@ -104,6 +107,8 @@ func TestFamiliesRefuseWhatTheyDoNotImplement(t *testing.T) {
 		{"deepseek_v3", "kv_lora_rank", 1024},
 		{"deepseek_v32", "index_topk", nil},
 		{"deepseek_v32", "index_head_dim", 256},
+		{"deepseek_v32", "index_n_heads", 128},
+		{"qwen3_next", "linear_key_head_dim", 256},
 		{"deepseek_v32", "index_topk_freq", 4},
 		{"deepseek_v32", "q_lora_rank", nil},
 		{"deepseek_v32", "layer_types", []string{"indexed_attention", "full_attention"}},

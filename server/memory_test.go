@@ -204,17 +204,22 @@ func (k *kernel) Write(p []byte) (int, error) {
 
 func TestSteadyReaderIsKeptAndStalledOneDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		admitting, stop := context.WithCancel(t.Context())
 		write := func(rate int) (time.Duration, error) {
 			began := time.Now()
-			s := &socket{Conn: &kernel{rate: rate, wrote: began}, stall: stallTimeout, admitting: context.Background()}
+			s := &socket{Conn: &kernel{rate: rate, wrote: began}, stall: stallTimeout, admitting: admitting}
 			_, err := s.Write(make([]byte, 16<<20))
 			return time.Since(began), err
 		}
 		if took, err := write(8000); err != nil || took < 30*time.Minute {
 			t.Errorf("at 8 kB/s, got %v after %v", err, took)
 		}
-		if took, err := write(0); err == nil || took != stallTimeout+time.Second {
+		if took, err := write(0); err == nil || took != 5*time.Minute+time.Second {
 			t.Errorf("with no reader, got %v after %v", err, took)
+		}
+		stop()
+		if took, err := write(0); err == nil || took != time.Minute+time.Second {
+			t.Errorf("with no reader while the server stops, got %v after %v", err, took)
 		}
 	})
 }

@@ -5,10 +5,12 @@ import (
 	"bytes"
 	"crypto/ed25519"
 	"crypto/tls"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -78,7 +80,7 @@ func TestRendezvousAdmitsOnlyItsNodes(t *testing.T) {
 	dial(nil) // says nothing, and holds nobody up
 	plain, huge, garbled := dial(nil), dial(secure), dial(secure)
 	must(io.WriteString(plain, "GET / HTTP/1.0\r\n\r\n"))
-	must(huge.Write([]byte{byte(kindHello), 0xff, 0xff, 0xff, 0xff}))
+	must(huge.Write(binary.LittleEndian.AppendUint32([]byte{byte(kindHello)}, maxHello+1)))
 	must(0, garbled.write(kindHello, []byte("{")))
 	leaders := secure.Certificates[0].PrivateKey.(ed25519.PrivateKey).Public().(ed25519.PublicKey)
 	otherKey := knock(must(pinned.Config(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)), leaders)), 1, same)
@@ -147,6 +149,23 @@ func TestNoDamagedFrameIsRead(t *testing.T) {
 		if k, body, err := read(damaged); err == nil {
 			t.Errorf("with bit %d flipped, got frame %d: %q", bit, k, body)
 		}
+	}
+}
+
+// The limits are those of docs/cluster.md. A frame is refused by its header, before memory is taken for it.
+func TestFramesOverTheLimitTakeNoMemory(t *testing.T) {
+	for limit, stated := range map[int]uint32{maxHello: 1 << 20, maxFrame: 1 << 30} {
+		header := binary.LittleEndian.AppendUint32([]byte{byte(kindMessage)}, stated+1)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, _, err := (&wire{in: bufio.NewReader(bytes.NewReader(header))}).read(limit)
+		runtime.ReadMemStats(&after)
+		if err == nil || !strings.HasSuffix(err.Error(), fmt.Sprint("the limit is ", stated)) || after.TotalAlloc-before.TotalAlloc >= uint64(stated) {
+			t.Errorf("a frame of %d bytes gave %v, and took %d bytes", stated+1, err, after.TotalAlloc-before.TotalAlloc)
+		}
+	}
+	if err := (&wire{out: bufio.NewWriter(io.Discard)}).write(kindMessage, make([]byte, 1<<30+1)); err == nil {
+		t.Error("a frame over the limit was sent")
 	}
 }
 

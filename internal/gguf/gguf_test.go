@@ -80,6 +80,22 @@ func TestLiesTakeLittleMemory(t *testing.T) {
 	}
 }
 
+// The limits are those of docs/gguf.md.
+func TestLimitsOfAHeader(t *testing.T) {
+	counts := func(tensors, keys uint64) []byte {
+		return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64([]byte("GGUF\x03\x00\x00\x00"), tensors), keys)
+	}
+	for want, file := range map[string][]byte{
+		"65537 tensors":    counts(65537, 0),
+		"4097 keys":        counts(0, 4097),
+		"2097153 elements": gguftest.File(object{"a": make([]float64, 1<<21), "b": make([]float64, 1<<21+1)}),
+		"64 MiB":           gguftest.File(object{"a": strings.Repeat("x", 64<<20)}),
+	} {
+		_, err := ReadHeader(bytes.NewReader(file))
+		wantError(t, err, want)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	tensor := func(kind ops.BlockType, shape ...int) []byte {
 		return gguftest.File(nil, gguftest.Tensor{Name: "t", Type: kind, Shape: shape}, tinyTensors[1])

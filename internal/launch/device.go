@@ -141,7 +141,7 @@ func share(total, parts, i int) int { return (total + parts - 1 - i) / parts }
 // mostRanksOnCard keeps each rank on a hardware queue of its own, of which a card has 32, with some to spare.
 const mostRanksOnCard = 16
 
-// assignGPUs gives the ranks to the cards in turn.
+// assignGPUs is assignDevices for GPUs alone, and logs nothing.
 func (o Options) assignGPUs(ranks int) (devices []rankDevice, err error) {
 	count, err := cuda.Count()
 	if err != nil {
@@ -155,14 +155,21 @@ func (o Options) assignGPUs(ranks int) (devices []rankDevice, err error) {
 			cards = append(cards, card)
 		}
 	}
+	if devices, err = o.deal(ranks, cards); err != nil {
+		return nil, err
+	} else if _, err := cuda.Compiler(cardsOf(devices)...); err != nil {
+		return nil, err
+	}
+	return devices, nil
+}
+
+// deal gives the ranks to some cards in turn.
+func (o Options) deal(ranks int, cards []int) (devices []rankDevice, err error) {
 	if ranks > mostRanksOnCard*len(cards) {
 		return nil, fmt.Errorf("%s puts %d ranks on this node, and a GPU takes at most %d", o.name("EPSize"), ranks, mostRanksOnCard)
 	}
 	for rank := range cmp.Or(ranks, len(cards)) {
 		devices = append(devices, rankDevice{Card: cards[rank%len(cards)]})
-	}
-	if _, err := cuda.Compiler(cardsOf(devices)...); err != nil {
-		return nil, err
 	}
 	return devices, nil
 }

@@ -131,6 +131,8 @@ func TestOptionsAreRefusedByName(t *testing.T) {
 		"Options.Transport is \"mpi\"":               {Transport: "mpi"},
 		"Options.Speculate is \"oracle\"":            {Speculate: "oracle"},
 		"Options.EPSize is -1":                       {EPSize: -1},
+		"at most 512 ranks":                          {EPSize: 513},
+		"is 129, and must be from 0 to 128":          {TensorParallelSize: 129},
 		"Options.Threads is -1":                      {Threads: -1},
 		"each of the 3 nodes needs a rank":           {EPSize: 2, Nodes: cluster.Nodes{Count: 3}},
 		"must list the numbers of cards, each once":  {Device: Device{Kind: CUDA, Cards: []int{1, 1}}},
@@ -165,12 +167,15 @@ func TestThreadsKeepToTheCores(t *testing.T) {
 	}
 }
 
-func TestRanksThatShareACardAreWarnedOf(t *testing.T) {
-	for want, devices := range map[bool][]rankDevice{false: {{Card: 0}, {Card: 1}}, true: {{Card: 0}, {Card: 1}, {Card: 0}}} {
+// Up to 16 may share one, with a warning.
+func TestRanksAreDealtToCards(t *testing.T) {
+	for _, ranks := range []int{0, 1, 2, 3, 32, 33} {
 		var log records
-		Options{Log: log.log()}.warnOfSharedCards(devices)
-		if warned := log.values("ranks share GPUs", "gpus") != nil; warned != want {
-			t.Errorf("%v gave the log %q", devices, log.lines)
+		o := Options{Log: log.log()}
+		devices, err := o.deal(ranks, []int{4, 7})
+		o.warnOfSharedCards(devices)
+		if warned := log.values("ranks share GPUs", "gpus") != nil; (err != nil) != (ranks > 32) || warned != (ranks > 2 && err == nil) {
+			t.Errorf("%d ranks gave %v, %v and the log %q", ranks, devices, err, log.lines)
 		}
 	}
 }

@@ -112,6 +112,24 @@ func TestStalledSubscriberIsDisconnected(t *testing.T) {
 	}
 }
 
+func TestTheSeventeenthSubscriberIsTurnedAway(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer Accept(listener, "kv@pod@m", slog.New(slog.DiscardHandler)).Close()
+	for i := range 17 {
+		conn, err := net.Dial("tcp", listener.Addr().String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = conn.Close() })
+		if _, err := conn.Read(make([]byte, 1)); (err == nil) != (i < 16) {
+			t.Errorf("subscriber %d waited for a greeting, and got %v", i+1, err)
+		}
+	}
+}
+
 func TestMalformedHandshakeEndsOnlyItsConnection(t *testing.T) {
 	greeting := make([]byte, greetingBytes)
 	copy(greeting, "\xff\x00\x00\x00\x00\x00\x00\x00\x00\x7f\x03\x00NULL")
