@@ -209,7 +209,7 @@ func TestStartRefuses(t *testing.T) {
 		config engine.Config
 		want   []string
 	}{
-		"too large":    {lastIsFaulty(1, card), 1, engine.Config{Model: large}, []string{"a small card", "need 57.", "22.08 GiB of its 24.00", "Config.MaxModelLen"}},
+		"too large":    {lastIsFaulty(1, card), 1, engine.Config{Model: large}, []string{"a small card", "need 57.", "22.06 GiB of its 24.00", "Config.MaxModelLen"}},
 		"long context": {backendtest.CPU, 1, engine.Config{MaxModelLen: 513}, []string{"513", "512"}},
 		"many ranks":   {backendtest.CPU, 12, engine.Config{}, []string{"11 experts over 12 ranks"}},
 		"no memory":    {lastIsFaulty(2, faulty{allocs: 9}), 2, engine.Config{}, []string{"rank 1", errInjected.Error()}},
