@@ -103,26 +103,36 @@ func parseAll(texts []string, parse func(string) (string, error)) (parsed []stri
 
 // check refuses a request that comes from a foreign page, or by a foreign name.
 func (s sites) check(h *fasthttp.RequestHeader) error {
-	if name := nameOf(string(h.Host())); !s.allowsHost(name) {
+	name, origin := nameOf(string(h.Host())), string(h.Peek("Origin"))
+	if !s.allowsHost(name) {
 		message := fmt.Sprintf("this server does not answer to the name %.100q; use localhost, or add the name to its allowed hosts", name)
 		return &generate.Error{Status: http.StatusForbidden, Message: message, Code: "host_not_allowed"}
 	}
-	if origin := originOf(h); origin != "" && s.grant(origin) == "" && !s.isOwn(origin, h) {
+	if origin != "" && s.grant(origin) == "" && !s.isOwn(origin, h) {
 		message := fmt.Sprintf("pages of %.100q may not call this server; add that to its allowed origins", origin)
+		return &generate.Error{Status: http.StatusForbidden, Message: message, Code: "origin_not_allowed"}
+	}
+	if origin == "" && isPlainBrowserRead(h) && !s.ownsPagesOf(name) && !s.allowsPagesOf(name) {
+		message := fmt.Sprintf("this server has no API key, so over plain HTTP it answers a browser only under a name that it knows; "+
+			"use its IP address, add %.100q to its allowed origins, or set a key", "http://"+string(h.Host()))
 		return &generate.Error{Status: http.StatusForbidden, Message: message, Code: "origin_not_allowed"}
 	}
 	return nil
 }
 
-// originOf returns the page that a request comes from, which is empty for a program. A page that reads from its own origin
-// sends no Origin, and over plain HTTP no Sec-Fetch-Mode. What marks it then is Accept-Language, which a page can change but not
-// remove. Probes, scrapers and clients' libraries send none, or like Node's fetch send Sec-Fetch-Mode too, which a page cannot add.
-func originOf(h *fasthttp.RequestHeader) string {
-	origin := string(h.Peek("Origin"))
-	if origin == "" && (h.IsGet() || h.IsHead()) && len(h.PeekAll("Accept-Language")) > 0 && len(h.Peek("Sec-Fetch-Mode")) == 0 {
-		return "http://" + string(h.Host())
-	}
-	return origin
+// isPlainBrowserRead finds a page that reads from its own origin over plain HTTP, and so sends neither Origin nor Sec-Fetch-Mode.
+// What marks it is Accept-Language, which a page can change but not remove. Probes, scrapers and most clients' libraries send
+// none, or like Node's fetch send Sec-Fetch-Mode too, which a page cannot add.
+func isPlainBrowserRead(h *fasthttp.RequestHeader) bool {
+	return (h.IsGet() || h.IsHead()) && len(h.PeekAll("Accept-Language")) > 0 && len(h.Peek("Sec-Fetch-Mode")) == 0
+}
+
+// allowsPagesOf reports whether an allowed origin has a name. Ports are not compared, since a proxy may pass Host on without its own.
+func (s sites) allowsPagesOf(name string) bool {
+	return slices.ContainsFunc(s.origins, func(origin string) bool {
+		_, host, _ := strings.Cut(origin, "://")
+		return origin == everyone || nameOf(host) == name
+	})
 }
 
 // allowsHost passes a request with no Host, which is not a browser's.
@@ -136,6 +146,11 @@ func (s sites) knowsHost(name string) bool {
 // privateName matches the names that nobody can register in the public DNS: a single label, or one under a reserved domain.
 var privateName = regexp.MustCompile(`^[^.]+$|\.(local|internal|home\.arpa)$`)
 
+// ownsPagesOf reports whether a page that is served under a name counts as the server's own.
+func (s sites) ownsPagesOf(name string) bool {
+	return s.anyOwnPage || s.knowsHost(name) || privateName.MatchString(name)
+}
+
 // isOwn reports whether origin is that of the server's own page. The browser's word on that comes first, since a proxy
 // may have changed the scheme or Host. Browsers give it only over HTTPS and to local hosts, where no name can be rebound.
 func (s sites) isOwn(origin string, h *fasthttp.RequestHeader) bool {
@@ -143,8 +158,7 @@ func (s sites) isOwn(origin string, h *fasthttp.RequestHeader) bool {
 		return string(site) == "same-origin"
 	}
 	_, host, found := strings.Cut(origin, "://")
-	name := nameOf(host)
-	return found && strings.EqualFold(host, string(h.Host())) && (s.anyOwnPage || s.knowsHost(name) || privateName.MatchString(name))
+	return found && strings.EqualFold(host, string(h.Host())) && s.ownsPagesOf(nameOf(host))
 }
 
 // grant returns the Access-Control-Allow-Origin for an origin, which is empty unless that is allowed.

@@ -144,6 +144,22 @@ func TestReboundPagesAreForeignOnEveryAddress(t *testing.T) {
 	}
 }
 
+// With "proxy_set_header Host $host", nginx passes on the page's name without its port.
+func TestPageBehindAProxyThatDropsThePort(t *testing.T) {
+	var h fasthttp.RequestHeader
+	h.SetHost("gpu7.example")
+	h.Set("Accept-Language", "en")
+	for origin, allowed := range map[string]bool{"http://gpu7.example:8080": true, "*": true, "http://gpu8.example:8080": false, "null": false} {
+		s, err := newSites(Config{AllowedOrigins: []string{origin}}, &net.TCPAddr{IP: net.IPv4zero})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := s.check(&h); (err == nil) != allowed || !allowed && !strings.Contains(err.Error(), `IP address, add "http://gpu7.example"`) {
+			t.Errorf("where %s is allowed, a read gets the error %v", origin, err)
+		}
+	}
+}
+
 func TestEntriesThatCannotMatchAreRefused(t *testing.T) {
 	for _, origin := range []string{
 		"", "example.com", "localhost:3000", `["*"]`, "https://*.example.com", "https://example.com/app", "https://me@example.com",
