@@ -1,12 +1,17 @@
 package engine_test
 
 import (
+	"encoding/binary"
 	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"testing"
 
 	"github.com/shunt/shunt/engine"
+	"github.com/shunt/shunt/ep/peer"
 	"github.com/shunt/shunt/internal/backendtest"
 	"github.com/shunt/shunt/models"
 	"github.com/shunt/shunt/ops"
@@ -60,5 +65,43 @@ func TestSaturationFailsOnlyItsOwnRequests(t *testing.T) {
 	wantSame(t, append([]engine.Event{got}, generate(t, e, long)...), want)
 	if cached := e.Stats().CachedTokens - before; cached != 80 {
 		t.Errorf("%d tokens were cached, want the 80 before the saturated page", cached)
+	}
+}
+
+// withValueScale returns a copy of the tiny model, with a v_scale in its first layer.
+func withValueScale(t *testing.T, scale float32) string {
+	dir := t.TempDir()
+	path := filepath.Join(dir, "model.safetensors")
+	if err := os.CopyFS(dir, os.DirFS(tinyModel)); err != nil {
+		t.Fatal(err)
+	}
+	file, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	end := 8 + binary.LittleEndian.Uint64(file)
+	data := file[end:]
+	header := fmt.Appendf(nil, `{"model.layers.0.self_attn.v_scale": {"dtype": "F32", "shape": [], "data_offsets": [%d, %d]}, %s`,
+		len(data), len(data)+4, file[9:end])
+	file = slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header, data, ops.Bytes([]float32{scale}))
+	if err := os.WriteFile(path, file, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+// A scale that is far too small shows that it is applied, and that workers take the precision from their leader.
+func TestRanksApplyTheCheckpointsCacheScales(t *testing.T) {
+	for scale, want := range map[float32]error{0.1: nil, 0x1p-20: engine.ErrSaturated} {
+		local := engine.Config{Model: withValueScale(t, scale), Precision: models.Precision{Cache: "fp8"}, TensorParallelSize: 2}
+		all, _ := workers(t, 2, peer.Open)
+		all.model = local.Model
+		remote := local
+		remote.Cluster = all
+		for _, e := range []*engine.Engine{start(t, backendtest.CPU, 2, local), start(t, nil, 0, remote)} {
+			if _, err := join(submit(t.Context(), t, e, engine.Request{Prompt: text(1, 20), MaxTokens: 2})); !errors.Is(err, want) {
+				t.Errorf("with a scale of %g: got %v, want %v", scale, err, want)
+			}
+		}
 	}
 }

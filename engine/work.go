@@ -7,7 +7,6 @@ import (
 	"github.com/shunt/shunt/engine/internal/supervisor"
 	"github.com/shunt/shunt/engine/internal/tier"
 	"github.com/shunt/shunt/ep"
-	"github.com/shunt/shunt/models"
 	"github.com/shunt/shunt/ops"
 )
 
@@ -18,7 +17,6 @@ type WorkConfig struct {
 	Model string
 	// DraftModel, unless empty, is its copy of the leader's Config.DraftModel. The default is the same path.
 	DraftModel string
-	Precision  models.Precision
 	Backend    ops.Backend
 	Group      ep.Group
 	// Transport is open, and not yet connected. One rank needs none.
@@ -38,7 +36,7 @@ var ErrTransport = runner.ErrTransport
 // end then too. The caller closes the transport, and then the back end.
 func Work(ctx context.Context, c WorkConfig) error {
 	return supervisor.Work(ctx, supervisor.WorkConfig{
-		Leader: c.Leader, Model: c.Model, DraftModel: c.DraftModel, Precision: c.Precision, Backend: c.Backend, Group: c.Group,
+		Leader: c.Leader, Model: c.Model, DraftModel: c.DraftModel, Backend: c.Backend, Group: c.Group,
 		Transport: c.Transport, TransportName: c.TransportName, Connected: c.Connected, HostTier: tier.Handle(c.HostCache),
 	})
 }

@@ -112,7 +112,7 @@ func (a *attention) attend(p *pass, in ops.Tensor) {
 		NormValues: a.NormValues, KeysAsValues: a.KeysAsValues, RoPE: p.ropes[a.rope], Scale: a.Scale,
 		Keys: cache[0], Values: cache[1], Out: attended,
 	}
-	op.KeyFactor, op.ValueFactor = p.cacheScales[a.cache].factors()
+	op.KeyFactor, op.ValueFactor = p.model.formats.cacheScales[a.cache].factors()
 	op.Scale /= op.KeyFactor
 	if a.QKNorm == arch.NormAllHeads && p.team != nil { // the norms need the heads of every rank
 		queries, keys := a.own.heads.times(a.HeadDim), a.own.keys.times(a.HeadDim)

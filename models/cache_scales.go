@@ -27,14 +27,6 @@ type scaledBlock struct {
 
 func (s scope) scalesCache(b scaledBlock) { s.model.needs.scaled = append(s.model.needs.scaled, b) }
 
-// ReadCacheScales has the shard apply a checkpoint's scales, if its KV cache is FP8. It comes before Load and Forward.
-func (s *Shard) ReadCacheScales(c *weights.Checkpoint) error {
-	return c.Guard(func() (err error) {
-		s.cacheScales, err = s.model.readCacheScales(c)
-		return err
-	})
-}
-
 // readCacheScales returns them by cache. A BF16 cache needs none.
 func (m *Model) readCacheScales(c *weights.Checkpoint) (map[int]cacheScale, error) {
 	if m.formats.cache == ops.BF16 {
@@ -106,10 +98,10 @@ func (s cacheScale) factors() (keys, values float32) {
 
 // weightFactors returns those of the blocks' gains, and of the output projections' biases, which their GEMMs multiply by the
 // values' scale too.
-func (s *Shard) weightFactors() map[*weight]float32 {
+func (m *Model) weightFactors() map[*weight]float32 {
 	factors := map[*weight]float32{}
-	for _, b := range s.model.needs.scaled {
-		keys, values := s.cacheScales[b.cache].factors()
+	for _, b := range m.needs.scaled {
+		keys, values := m.formats.cacheScales[b.cache].factors()
 		for _, w := range b.keyGains {
 			factors[w] = keys
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shunt/shunt/internal/backendtest"
 	"github.com/shunt/shunt/ops"
+	"github.com/shunt/shunt/weights"
 )
 
 func scaleBytes(scale float32) []byte { return ops.Bytes([]ops.BFloat16{ops.ToBF16(scale)}) }
@@ -17,7 +18,7 @@ func scaleBytes(scale float32) []byte { return ops.Bytes([]ops.BFloat16{ops.ToBF
 func withFP8Cache(t *testing.T, open backendtest.Open, name string, keys, values float32) (*fixture, []float32, int32) {
 	t.Helper()
 	m := must(Open(filepath.Join("testdata", name), Precision{Cache: "fp8"}))
-	scales, original := map[string][]byte{}, must(m.OpenCheckpoint(filepath.Join("testdata", name)))
+	scales, original := map[string][]byte{}, must(weights.Open(filepath.Join("testdata", name)))
 	defer original.Close()
 	for _, b := range m.needs.scaled {
 		if out := m.newLoader(original).parts(b.out.weight)[0].Module; keys != 0 {
@@ -86,11 +87,23 @@ func TestCacheScalesThatCannotBeAppliedAreRefused(t *testing.T) {
 		{"deepseek_v4", indexer, 4, "fp8", indexer + " is 4, so"},
 	} {
 		dir := withTensors(t, c.name, map[string][]byte{c.tensor: scaleBytes(c.scale)})
-		checkpoint, err := must(Open("testdata/"+c.name, Precision{Cache: c.cache})).OpenCheckpoint(dir)
+		checkpoint, err := must(Open("testdata/"+c.name, Precision{Cache: c.cache})).AsStored(dir).OpenCheckpoint(dir)
 		if wantError(t, err, c.want); err == nil {
 			must(0, checkpoint.Close())
 		}
 	}
+}
+
+func TestCacheScalesAreNeverLeftOut(t *testing.T) {
+	withScale := func(scale float32) string {
+		return withTensors(t, "qwen3", map[string][]byte{"model.layers.0.self_attn.v_scale": scaleBytes(scale)})
+	}
+	m, dir := must(Open("testdata/qwen3", Precision{Cache: "fp8"})), withScale(4)
+	for _, other := range []*Model{m, m.AsStored(withScale(16))} {
+		_, err := other.OpenCheckpoint(dir)
+		wantError(t, err, "are not the model's")
+	}
+	must(0, must(must(m.AsStored(dir).Part(1, 2)).OpenCheckpoint(dir)).Close())
 }
 
 func TestEveryFP8CacheIsChecked(t *testing.T) {

@@ -5,12 +5,33 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/shunt/shunt/ops"
 	"github.com/shunt/shunt/weights"
 )
+
+// AsStored returns the model with what only the weights in a folder can tell: the scales of an FP8 cache, and the matrices of its
+// draft layer that are not quantised after all. Weights that cannot be read change nothing here: OpenCheckpoint explains those.
+func (m *Model) AsStored(dir string) *Model {
+	if !m.HasFP8Cache() && len(m.quantisedDraftWeights()) == 0 {
+		return m
+	}
+	c, err := weights.Open(dir)
+	if err != nil {
+		return m
+	}
+	defer c.Close()
+	f := m.formats
+	_ = c.Guard(func() (err error) {
+		f.plain = m.plainDraftModules(c)
+		f.cacheScales, err = m.readCacheScales(c)
+		return err
+	})
+	return build(m.arch, f, m.place)
+}
 
 // OpenCheckpoint opens the weights in a folder, and holds their names, types and shapes to the model. It refuses a tensor
 // that the model would not use, since the text would be wrong without it. The caller closes the checkpoint.
@@ -36,8 +57,10 @@ func (m *Model) checkTensors(c *weights.Checkpoint) error {
 	if err := m.checkTiedHead(c); err != nil {
 		return err
 	}
-	if _, err := m.readCacheScales(c); err != nil {
+	if scales, err := m.readCacheScales(c); err != nil {
 		return err
+	} else if m.dir == "" && !maps.Equal(scales, m.formats.cacheScales) { // a draft model's are not applied
+		return errors.New("the checkpoint's scales for an FP8 cache are not the model's: its files have changed, or AsStored has not read them")
 	}
 	unused := slices.DeleteFunc(c.Names(), func(name string) bool { return used[name] || m.isExtra(c, name) || isHarmless(c, name) })
 	if len(unused) == 0 {

@@ -105,7 +105,7 @@ func (a *compressedAttention) record(p *pass) {
 		p.release()
 		return
 	}
-	factor, _ := p.cacheScales[a.recent].factors()
+	factor, _ := p.model.formats.cacheScales[a.recent].factors()
 	op.Scale /= factor
 	p.add(op)
 	a.recordOutput(p, rotation)

@@ -68,10 +68,10 @@ func loadModel(t *testing.T, m *Model, name, dir string, backends []ops.Backend)
 		tokens: ops.Elems[int32](data("tokens")),
 		logits: ops.Elems[float32](data("logits")), bf16Error: ops.Elems[float32](data("bf16_error")),
 	}
+	m = m.AsStored(dir)
 	checkpoint := must(m.OpenCheckpoint(dir))
 	defer checkpoint.Close()
 	for rank, shard := range newShards(t, m, f.room(), backends) {
-		must(0, shard.ReadCacheScales(checkpoint))
 		must(0, shard.Load(t.Context(), backends[rank], checkpoint))
 		f.ranks = append(f.ranks, loaded{backends[rank], shard})
 	}

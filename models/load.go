@@ -26,7 +26,7 @@ func (s *Shard) Load(ctx context.Context, b ops.Backend, c *weights.Checkpoint) 
 func (s *Shard) load(ctx context.Context, b ops.Backend, m *Model, c *weights.Checkpoint) error {
 	const mostCopiers = 16 // they fill a PCIe link
 	readers, l := runtime.GOMAXPROCS(0), m.newLoader(c)
-	l.factors = s.weightFactors()
+	l.factors = s.model.weightFactors()
 	if !m.formats.converts() {
 		readers = min(readers, mostCopiers)
 	}

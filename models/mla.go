@@ -135,7 +135,7 @@ func (a *mla) record(p *pass) {
 		queries = p.buffer(a.queries)
 		p.project(a.query, in, ops.Store, queries)
 	}
-	factor, _ := p.cacheScales[a.cache].factors()
+	factor, _ := p.model.formats.cacheScales[a.cache].factors()
 	p.add(ops.MLA{
 		Batch: p.Batch, Queries: queries, Latent: latent, Norm: p.tensor(a.norm), Eps: a.Eps, Picks: picks, Pool: a.Sparse.Pool,
 		RoPE: p.rope, Interleaved: a.Interleaved, Scale: float32(m.RoPE.MLAGain/math.Sqrt(float64(m.HeadDim))) / factor, CacheFactor: factor,

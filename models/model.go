@@ -1,8 +1,8 @@
 // Package models turns a checkpoint into operations for a back end.
 //
 // Open reads a config.json into a Model, which holds no tensor: it has the blocks of each layer, and declares the weights,
-// buffers and caches that they need. NewShard allocates those for one rank, Shard.Load fills them, and Shard.Forward
-// records a step. The ranks of an attention group each take a Part of the Model first.
+// buffers and caches that they need. WithDrafter, AsStored and, for a rank of an attention group, Part each derive another
+// Model. NewShard allocates one for a rank, Shard.Load fills it, and Shard.Forward records a step.
 //
 // The families are in internal/family. Each turns a config into a plain description, of package internal/arch, and that
 // description is all that this package knows of a family.

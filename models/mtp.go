@@ -145,25 +145,23 @@ func (m *Model) checkMTP(c *weights.Checkpoint) error {
 	return nil
 }
 
-// WithDraftLayerAsStored returns the model with BF16 for those matrices of its draft layer that a folder holds so. Quantisers often
-// leave that layer alone, and do not list it. Weights that cannot be read change nothing here: OpenCheckpoint explains those.
-func (m *Model) WithDraftLayerAsStored(dir string) *Model {
+// plainDraftModules finds those of the draft layer that a checkpoint holds in BF16. Quantisers often leave that layer alone, and do not list it.
+func (m *Model) plainDraftModules(c *weights.Checkpoint) map[string]bool {
+	plain, l := map[string]bool{}, m.newLoader(c)
+	for _, w := range m.quantisedDraftWeights() {
+		stored, _ := l.find(w, l.parts(w)[0], 0)
+		plain[w.parts[0].Module] = len(stored.Tensors) > 0 && !stored.Quantized
+	}
+	return plain
+}
+
+// quantisedDraftWeights returns those of the draft layer that the config says are stored quantised.
+func (m *Model) quantisedDraftWeights() []*weight {
 	d, ok := m.arch.Drafter.(arch.MTP)
 	if !ok || m.formats.scheme.Method == "" || m.formats.inBlocks() {
-		return m
+		return nil
 	}
-	c, err := weights.Open(dir)
-	if err != nil {
-		return m
-	}
-	defer c.Close()
-	f, l := m.formats, m.newLoader(c)
-	f.plain = map[string]bool{}
-	for _, w := range m.needs.weights {
-		if module := w.parts[0].Module; w.stored.Format != ops.Unquantized && strings.HasPrefix(module, mtpPrefix(m.arch.Names, d)) {
-			stored, _ := l.find(w, l.parts(w)[0], 0)
-			f.plain[module] = len(stored.Tensors) > 0 && !stored.Quantized
-		}
-	}
-	return build(m.arch, f, m.place)
+	return slices.DeleteFunc(slices.Clone(m.needs.weights), func(w *weight) bool {
+		return w.stored.Format == ops.Unquantized || !strings.HasPrefix(w.parts[0].Module, mtpPrefix(m.arch.Names, d))
+	})
 }

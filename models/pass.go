@@ -90,7 +90,7 @@ func (p *pass) project(l linear, in ops.Tensor, mode ops.LinearMode, out ops.Ten
 
 // afterCache returns an output projection that undoes the scale of a cache's values.
 func (p *pass) afterCache(out linear, cache int) linear {
-	out.gain = p.cacheScales[cache].values
+	out.gain = p.model.formats.cacheScales[cache].values
 	return out
 }
 

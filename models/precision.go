@@ -33,7 +33,10 @@ type formats struct {
 	scheme     weights.Scheme  // how the checkpoint is quantised
 	conversion weights.Packing // what its unquantised weights become
 	cache      ops.DType       // of the KV cache
-	plain      map[string]bool // modules that are stored unquantised, though the scheme does not say so
+
+	// AsStored finds these.
+	plain       map[string]bool    // modules that are stored unquantised, though the scheme does not say so
+	cacheScales map[int]cacheScale // by cache
 }
 
 func chooseFormats(scheme weights.Scheme, p Precision) (formats, error) {

@@ -70,8 +70,6 @@ type Shard struct {
 	ropes    []ops.Tensor
 	caches   [][]ops.Tensor
 
-	cacheScales map[int]cacheScale // by cache
-
 	batch          activations
 	halves         *halves // nil without two-batch overlap
 	expertScratch  ops.Tensor

@@ -35,7 +35,7 @@ func (s scope) sparseHeads(own headCuts, out linear, mostRead int) sparseHeads {
 // picks and its output.
 func (h sparseHeads) prepare(p *pass, qkv ops.Tensor) ops.SparseAttention {
 	dim, heads, kvHeads := p.model.HeadDim, h.own.heads.count, h.own.keys.count
-	keyFactor, _ := p.cacheScales[h.keys].factors()
+	keyFactor, _ := p.model.formats.cacheScales[h.keys].factors()
 	op := ops.SparseAttention{
 		Batch: p.Batch, Queries: qkv, Heads: heads, KVHeads: kvHeads, Scale: float32(1/math.Sqrt(float64(dim))) / keyFactor,
 		Keys: ops.EntryCache{Tensor: p.caches[h.keys][0], Ratio: 1}, Values: p.caches[h.values][0],

@@ -161,7 +161,7 @@ var engineTask = Task{Name: "engine", Run: func(ctx context.Context, w *Worker) 
 	}
 	return w.WithTransport(ctx, func(b ops.Backend, t ep.Transport) error {
 		return engine.Work(ctx, engine.WorkConfig{
-			Leader: w.Leader, Model: dir, DraftModel: w.Options.DraftModel, Precision: w.Options.Precision, Backend: b, Group: w.Group,
+			Leader: w.Leader, Model: dir, DraftModel: w.Options.DraftModel, Backend: b, Group: w.Group,
 			Transport: t, TransportName: w.choices[0].Transport, Connected: w.Connected, HostCache: hostCache,
 		})
 	})

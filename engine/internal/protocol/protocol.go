@@ -24,6 +24,7 @@ import (
 	"github.com/shunt/shunt/engine/internal/plan"
 	"github.com/shunt/shunt/engine/internal/tier"
 	"github.com/shunt/shunt/internal/modeldir"
+	"github.com/shunt/shunt/models"
 	"github.com/shunt/shunt/ops"
 )
 
@@ -40,6 +41,7 @@ type Load struct {
 	Model      modeldir.Manifest
 	DraftModel modeldir.Manifest // if Drafter names one
 	Overrides  string            // of its config
+	Precision  models.Precision
 	Drafter    Drafter
 	Vocab      int // the rows of the head that are tokens
 	HostTier   tier.Handle

@@ -36,7 +36,7 @@ func (r *Rank) describeExperts() (all []*recording, err error) {
 	return all, nil
 }
 
-// serveDrafts meets each pass of the GPU's drafter that reaches its experts. The first has the tokens of the forward pass.
+// serveDrafts takes part in each pass of the GPU's drafter that reaches its experts. The first has the tokens of the forward pass.
 func (r *Rank) serveDrafts(m protocol.Drafting) error {
 	tokens := r.last.GroupTokens
 	for depth := 0; depth < m.Length && m.GroupProposals > 0; depth++ {

@@ -51,11 +51,6 @@ func bucket(n int) int { return bits.Len(uint(n - 1)) }
 // Prepare loads the weights and records every program. Kernels compile while the weights load. No rank may take a step until
 // all are prepared, since allocating can stall a GPU that they share.
 func (r *Rank) Prepare(ctx context.Context, from Source) error {
-	if from.Checkpoint != nil {
-		if err := r.shard.ReadCacheScales(from.Checkpoint); err != nil {
-			return err
-		}
-	}
 	recordings, err := r.describe()
 	if err != nil {
 		return err

@@ -68,8 +68,10 @@ func (s *Supervisor) assemble(set *WorkerSet) error {
 		return err
 	}
 	set.SetPhase(phaseLoading)
-	load := protocol.Load{Plan: set.Plan, Model: s.config.Model.origin.Manifest(), Overrides: s.config.Model.overrides, Vocab: vocab}
-	load.Drafter, load.DraftModel = s.config.Model.drafter, s.config.Model.draftFiles
+	m := s.config.Model
+	load := protocol.Load{
+		Plan: set.Plan, Model: m.origin.Manifest(), DraftModel: m.draftFiles, Overrides: m.overrides, Precision: m.precision, Drafter: m.drafter, Vocab: vocab,
+	}
 	if s.config.HostTier != nil {
 		load.HostTier, load.HostNodes = s.config.HostTier.Handle, nodes
 	}

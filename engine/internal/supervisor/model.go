@@ -14,6 +14,7 @@ type Model struct {
 	*models.Model
 	dir       string
 	overrides string
+	precision models.Precision
 	drafter   protocol.Drafter
 	random    bool
 	origin    *modeldir.Origin // nil unless the ranks are processes, which read the folder for themselves
@@ -23,7 +24,7 @@ type Model struct {
 
 // OpenModel reads a model's config. For worker processes it also records the files, and checks the checkpoint before any is launched.
 func OpenModel(dir, overrides string, d protocol.Drafter, p models.Precision, randomWeights, forProcesses bool) (*Model, error) {
-	m := &Model{dir: dir, overrides: overrides, drafter: d, random: randomWeights}
+	m := &Model{dir: dir, overrides: overrides, precision: p, drafter: d, random: randomWeights}
 	var err, originErr error
 	if forProcesses {
 		m.origin, originErr = modeldir.NewOrigin(dir, !randomWeights) // its error waits, since the model's own say more
@@ -46,16 +47,16 @@ func OpenModel(dir, overrides string, d protocol.Drafter, p models.Precision, ra
 }
 
 // OpenConfig reads a model's config, and adds the drafter if there is one. If the folder's weights are to be loaded, they say how
-// a draft layer is stored.
+// the model is stored.
 func OpenConfig(dir, overrides string, d protocol.Drafter, p models.Precision, withWeights bool) (*models.Model, error) {
 	m, err := models.OpenOverridden(dir, overrides, p)
-	if err != nil || d == (protocol.Drafter{}) {
+	if err == nil && d != (protocol.Drafter{}) {
+		m, err = m.WithDrafter(d.Model)
+	}
+	if err != nil || !withWeights {
 		return m, err
 	}
-	if m, err = m.WithDrafter(d.Model); err != nil || !withWeights {
-		return m, err
-	}
-	return m.WithDraftLayerAsStored(dir), nil
+	return m.AsStored(dir), nil
 }
 
 // openCheckpoint returns nil for random weights.

@@ -25,7 +25,6 @@ type WorkConfig struct {
 	Leader        protocol.Conn
 	Model         string
 	DraftModel    string
-	Precision     models.Precision
 	Backend       ops.Backend
 	Group         ep.Group
 	Transport     ep.Transport
@@ -113,7 +112,7 @@ func (p *process) join(ctx context.Context) error {
 			return err
 		}
 	}
-	model, err := OpenConfig(p.Model, load.Overrides, load.Drafter, p.Precision, load.Model.Weights)
+	model, err := OpenConfig(p.Model, load.Overrides, load.Drafter, load.Precision, load.Model.Weights)
 	if err != nil {
 		return err
 	}

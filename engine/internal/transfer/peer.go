@@ -121,7 +121,7 @@ func (p *Peer) Tend() {
 	done := func(c chore) bool { return c() }
 	p.waiting = append(p.waiting, slices.DeleteFunc(posted, done)...)
 	p.waiting = slices.DeleteFunc(p.waiting, done)
-	p.seatArrivals()
+	p.reserveForArrivals()
 }
 
 func (p *Peer) post(c chore) {

@@ -35,7 +35,7 @@ func (p *Peer) awaitRoom(ctx context.Context, a *arrival) error {
 	p.later(func() {
 		// A request that has room for one of its prompts would wait for itself.
 		if p.keepers[a.keeper] > 0 || !p.fits(a) {
-			p.seat(a)
+			p.reserve(a)
 			close(a.settled)
 			return
 		}
@@ -59,9 +59,9 @@ func (p *Peer) awaitRoom(ctx context.Context, a *arrival) error {
 	return errNoRoom
 }
 
-// seatArrivals is for Tend.
-func (p *Peer) seatArrivals() {
-	for len(p.arrivals) > 0 && (p.seat(p.arrivals[0]) || !p.fits(p.arrivals[0])) {
+// reserveForArrivals is for Tend.
+func (p *Peer) reserveForArrivals() {
+	for len(p.arrivals) > 0 && (p.reserve(p.arrivals[0]) || !p.fits(p.arrivals[0])) {
 		close(p.arrivals[0].settled)
 		p.arrivals = slices.Delete(p.arrivals, 0, 1)
 	}
@@ -71,9 +71,9 @@ func (p *Peer) fits(a *arrival) bool {
 	return slices.ContainsFunc(p.stores, func(s *Store) bool { return s.Fits(a.keys) })
 }
 
-// seat picks the store before any byte moves, so that each goes straight to the node whose ranks will read it. It reports whether
+// reserve picks the store before any byte moves, so that each goes straight to the node whose ranks will read it. It reports whether
 // any has room.
-func (p *Peer) seat(a *arrival) bool {
+func (p *Peer) reserve(a *arrival) bool {
 	tiers := kvcache.Destination(p.caches, a.keys)
 	if i := slices.IndexFunc(p.stores, func(s *Store) bool { return s.Tiers == tiers }); i >= 0 {
 		a.store, a.lease = p.stores[i], tiers.LeaseToReceive(a.keys)
