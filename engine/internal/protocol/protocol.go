@@ -24,7 +24,6 @@ import (
 	"github.com/shunt/shunt/engine/internal/plan"
 	"github.com/shunt/shunt/engine/internal/tier"
 	"github.com/shunt/shunt/internal/modeldir"
-	"github.com/shunt/shunt/models"
 	"github.com/shunt/shunt/ops"
 )
 
@@ -39,9 +38,9 @@ type Offer struct {
 type Load struct {
 	Plan       *plan.Plan
 	Model      modeldir.Manifest
-	DraftModel modeldir.Manifest // if Drafter names one
-	Overrides  string            // of its config
-	Precision  models.Precision
+	DraftModel modeldir.Manifest                    // if Drafter names one
+	Overrides  string                               // of its config
+	Precision  struct{ Quantization, Cache string } // a models.Precision
 	Drafter    Drafter
 	Vocab      int // the rows of the head that are tokens
 	HostTier   tier.Handle
