@@ -17,7 +17,7 @@ func newBatchArgs(b ops.Batch) batchArgs {
 	}
 }
 
-// stateBatchArgs is SnapshotBatch in kernels/snapshot_batch.cuh.
+// stateBatchArgs is StateBatch in kernels/state_batch.cuh.
 type stateBatchArgs struct {
 	batchArgs
 	sequenceSlots, drafts, snapshotPositions, snapshotSlots uint64

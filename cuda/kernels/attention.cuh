@@ -11,6 +11,7 @@
 //   kGated       each output channel is multiplied by the sigmoid of a gate
 //   kSinks       each head's softmax has one more score, whose value is zero
 #pragma once
+#include "activation.cuh"
 #include "kv_cache.cuh"
 
 enum { kNoNorm, kNormEachHead, kNormAllHeads };

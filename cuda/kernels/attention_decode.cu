@@ -27,8 +27,7 @@
 //   kEarly             the kernel before writes nothing to the cache, so a warp's first page need not wait for it
 #include "attention_decode.cuh"
 #include "attention_merge.cuh"
-#include "cluster_send.cuh"
-#include "idle.cuh"
+#include "cluster.cuh"
 
 // A cluster's part of a sequence.
 template <class Shape>

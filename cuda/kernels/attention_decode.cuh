@@ -3,7 +3,6 @@
 //
 // Shape: that of attention.cuh.
 #pragma once
-#include "address.cuh"
 #include "attention.cuh"
 
 template <class Shape>
@@ -71,9 +70,9 @@ struct DecodeWarp {
     }
 
     DEVICE void load(const Cached* pageKeys, const Cached* pageValues) {
-      keys = asBase(pageKeys + firstKey().offset());
+      keys = opaque(pageKeys + firstKey().offset());
       loadKeys(0);
-      const Cached* values = asBase(pageValues + firstValue().offset());
+      const Cached* values = opaque(pageValues + firstValue().offset());
       forValues([&](uint4& to, Place distance, bool wanted) { to = Cache::load(values + distance.offset(), wanted); });
     }
 
@@ -86,7 +85,7 @@ struct DecodeWarp {
       forValues([&](uint4& to, Place distance, bool wanted) {
         const Place at = firstValue() + distance;
         if (!wanted || at.token != filled - 1) return;
-        if (kFP8Cache) to = widenCached(*reinterpret_cast<const uint2*>(value + at.channel));
+        if (kFP8Cache) to = widenFP8(*reinterpret_cast<const uint2*>(value + at.channel));
         else to = *reinterpret_cast<const uint4*>(value + at.channel);
       });
     }
@@ -109,7 +108,7 @@ struct DecodeWarp {
         if (step > 0 && step % kKeySteps == 0) page.loadKeys(step / kKeySteps);
         const auto vec = [&](int half) {
           const uint4 x = page.k[step % kKeySteps / kLoadVecs][half];
-          return kFP8Cache ? widenCached(step % 2 ? uint2{x.z, x.w} : uint2{x.x, x.y}) : x;
+          return kFP8Cache ? widenFP8(step % 2 ? uint2{x.z, x.w} : uint2{x.x, x.y}) : x;
         };
         mmaRows(s, vec(0), vec(1), query(step));
       }

@@ -19,18 +19,6 @@
 #include "attention_prefill.cuh"
 #include "attention_split.cuh"
 
-// Each hides from the compiler how a value was made. It would otherwise repeat that arithmetic for every constant that
-// is added to the value.
-DEVICE u32 settled(u32 x) {
-  asm("" : "+r"(x));
-  return x;
-}
-template <class T>
-DEVICE const T* settled(const T* p) {
-  asm("" : "+l"(p));
-  return p;
-}
-
 template <class Shape>
 struct AttentionMma {
   using Op = Attention<Shape>;
@@ -169,7 +157,7 @@ struct AttentionMma {
     template <class Visit>
     static DEVICE void forEachVec(u32 buffer, Visit visit) {
       if (kLaneRows > kWarpKeys && ownRow() >= kWarpKeys) return;
-      const u32 first = settled(buffer + (threadIdx.x / 32 * kWarpKeys + ownRow()) * kRowBytes + 16 * ownVec());
+      const u32 first = opaque(buffer + (threadIdx.x / 32 * kWarpKeys + ownRow()) * kRowBytes + 16 * ownVec());
 #pragma unroll
       for (int row = 0; row < kWarpKeys; row += kLaneRows) {
 #pragma unroll
@@ -179,9 +167,9 @@ struct AttentionMma {
 
     static DEVICE void start(u32 buffer, const Cached* cache, WarpKeys keys, const QueryTile<Shape>& sight) {
       const int key = keys.first + ownRow();
-      const int hidden = sight.hidden(0) - key, end = settled(u32(sight.keys(kTileRows) - key));
+      const int hidden = sight.hidden(0) - key, end = opaque(u32(sight.keys(kTileRows) - key));
       const Cached* from =
-          settled(cache + Op::pageOffset(keys.page, sight.kvHead) + (u32(key) % kPageSize * kHeadDim + 8 * ownVec()));
+          opaque(cache + Op::pageOffset(keys.page, sight.kvHead) + (u32(key) % kPageSize * kHeadDim + 8 * ownVec()));
       forEachVec(buffer, [&](u32 to, int row, int vec) {
         Cache::copy(to, from + row * kHeadDim + 8 * vec, row < end && (!Shape::kWindow || row >= hidden));
       });

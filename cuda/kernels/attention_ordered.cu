@@ -21,8 +21,7 @@
 //   kSharedBytes           the dynamic shared memory that the launch has
 //   kEarly                 the kernel before writes nothing to the cache, so the first round need not wait for it
 #include "attention_prefill.cuh"
-#include "cluster_send.cuh"
-#include "idle.cuh"
+#include "cluster.cuh"
 
 template <class Shape>
 class OrderedAttention {
@@ -144,7 +143,7 @@ class OrderedAttention {
     if (mine && laneId() < (kValues ? kSliceVecs : kHeadVecs)) {
       const Cached* from = shared().own[kValues] + 8 * (kValues * member * kSliceVecs + laneId());
       (kValues ? shared().values[laneId()][key] : shared().keys[warp][key % kPageSize][laneId()]) =
-          Shape::kFP8Cache ? widenCached(*reinterpret_cast<const uint2*>(from)) : *reinterpret_cast<const uint4*>(from);
+          Shape::kFP8Cache ? widenFP8(*reinterpret_cast<const uint2*>(from)) : *reinterpret_cast<const uint4*>(from);
     }
     __syncwarp();
   }

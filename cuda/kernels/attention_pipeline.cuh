@@ -30,8 +30,8 @@
 // Shape: that of attention_parts.cuh; kStages, the buffers in each ring; kHeldDim, the first channels of the queries,
 // which stay in registers, so that wgmma reads less shared memory.
 #pragma once
-#include "attention_hopper.cuh"
 #include "attention_parts.cuh"
+#include "wgmma.cuh"
 
 // A ring's buffer on one lap. Its panels have a row for each key.
 struct Buffer {

@@ -17,7 +17,7 @@
 //
 // Shape: that of attention.cuh and query_tile.cuh; kStages, the pairs of buffers in the ring.
 #include "attention_prefill.cuh"
-#include "hopper.cuh"
+#include "wgmma.cuh"
 
 template <class Shape>
 struct AttentionWgmmaFP8 {
@@ -96,7 +96,7 @@ struct AttentionWgmmaFP8 {
     commitCopies();
     awaitCopies<0>();
     fenceAsyncProxy();
-    asm volatile("bar.sync %0, 128;" ::"r"(1 + groupRow / 64) : "memory");
+    waitAtBarrier(1 + groupRow / 64, 128);
   }
 
   // A warpgroup whose rows end early skips at most the last tile, for whose buffers nobody waits.

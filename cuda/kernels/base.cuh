@@ -31,8 +31,31 @@ struct Array {
 DEVICE constexpr int ceilDiv(int a, int b) { return (a + b - 1) / b; }
 DEVICE float infinity() { return __int_as_float(0x7f800000); }
 DEVICE int laneId() { return threadIdx.x % 32; }
-// The shuffle tells the compiler that a warp agrees on the value.
-DEVICE int warpId() { return __shfl_sync(kAllLanes, threadIdx.x / 32, 0); }
+
+// Tells the compiler that a warp agrees on a value. Loops that depend only on such values keep their counters, and
+// wgmma's descriptors, in uniform registers.
+DEVICE int uniform(int x) { return __shfl_sync(kAllLanes, x, 0); }
+DEVICE int warpId() { return uniform(threadIdx.x / 32); }
+
+// Each returns its argument, but hides from the compiler how that was made. Constant offsets from it then share its
+// register. Otherwise the compiler may repeat the arithmetic for each of them.
+DEVICE u32 opaque(u32 x) {
+  asm("" : "+r"(x));
+  return x;
+}
+template <class T>
+DEVICE T* opaque(T* p) {
+  asm("" : "+l"(p));
+  return p;
+}
+
+// A named barrier opens when `threads` have either waited at it or passed it. Number 0 is that of __syncthreads.
+DEVICE void waitAtBarrier(int number, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+DEVICE void passBarrier(int number, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
 
 // Programmatic dependent launch (PDL): from Hopper on, a kernel starts while the one before it still runs. pdlWait
 // waits until that one has ended and its writes are visible, and then lets the next kernel start.
@@ -46,12 +69,27 @@ DEVICE void pdlWait() {
 #endif
 }
 
-// Starts to bring bytes into the L2 cache. The address and the size are multiples of 16.
+// Takes pdlWait's place in a block that has no work. Only the grid's first block waits, which is enough to keep the
+// next kernel from starting too early. The others give their places to blocks that have work, perhaps another rank's.
+DEVICE void pdlLeave() {
+  if (blockIdx.x + blockIdx.y + blockIdx.z == 0) pdlWait();
+}
+
+// Starts to bring bytes into the L2 cache, from Hopper on. The address and the size are multiples of 16.
 DEVICE void prefetch(const void* p, u32 bytes) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(p), "r"(bytes));
 #endif
 }
+
+// Returns a load's hint to the L2 cache: to evict its bytes first, or to treat them as any others.
+DEVICE u64 cachePolicy(bool evictFirst) {
+  u64 policy;
+  if (evictFirst) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  else asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  return policy;
+}
+DEVICE u64 evictFirst() { return cachePolicy(true); }
 
 // Loads 16 bytes without keeping them in the L1 cache. If they are not wanted, it reads nothing and gives zeros.
 DEVICE uint4 loadOnce(const void* p, bool wanted) {
@@ -84,8 +122,23 @@ DEVICE float4 unpackBF16(uint2 pairs) {
   return {low.x, low.y, high.x, high.y};
 }
 
+// Returns a * b + c for each half of three pairs.
+DEVICE u32 fmaPairs(u32 a, u32 b, u32 c) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+// sm_80 has no plain multiplication of BF16, so this adds -0, which changes no product.
+DEVICE u32 multiplyPairs(u32 a, u32 b) { return fmaPairs(a, b, 0x80008000); }
+
 DEVICE float4 loadVec4(const bf16* p) { return unpackBF16(*reinterpret_cast<const uint2*>(p)); }
 DEVICE void storeVec4(bf16* p, float4 x) { *reinterpret_cast<uint2*>(p) = {packBF16(x.x, x.y), packBF16(x.z, x.w)}; }
+
+// Each works on every channel: factor * x, and factor * x + y with one rounding.
+DEVICE float4 scaleVec4(float factor, float4 x) { return {factor * x.x, factor * x.y, factor * x.z, factor * x.w}; }
+DEVICE float4 fmaVec4(float factor, float4 x, float4 y) {
+  return {fmaf(factor, x.x, y.x), fmaf(factor, x.y, y.y), fmaf(factor, x.z, y.z), fmaf(factor, x.w, y.w)};
+}
 
 // Selectors for __byte_perm(a, b, selector), which take one half of each word:
 //
@@ -93,8 +146,8 @@ DEVICE void storeVec4(bf16* p, float4 x) { *reinterpret_cast<uint2*>(p) = {packB
 //   b = [ b1 | b0 ]    kHighHalves -> [ b1 | a1 ]
 constexpr u32 kLowHalves = 0x5410, kHighHalves = 0x7632;
 
-// An 8-element vector: eight consecutive channels, as floats. As BF16 they are 16 bytes, the widest load or store, so
-// rows are moved in such units. In all kernels, "vector" and `vec` mean eight channels, and `vec4` four.
+// Eight consecutive channels, as floats. As BF16 they are 16 bytes, the widest load or store, so rows are moved in such
+// units. In all kernels, "vector" and `vec` mean eight channels, and `vec4` four.
 struct Vec8 {
   float at[8];
 
@@ -151,6 +204,9 @@ DEVICE u32 orderedBits(float x) {
 
 DEVICE float fromOrderedBits(u32 key) { return __uint_as_float(key & 0x80000000 ? key & 0x7fffffff : ~key); }
 
+// As orderedBits, with NaN as -infinity.
+DEVICE u32 scoreKey(float score) { return orderedBits(fmaxf(score, -infinity())); }
+
 // Value i of the SplitMix64 stream that starts at a seed, as ops.Hash.
 DEVICE u64 hash(u64 seed, u64 i) {
   u64 z = seed + (i + 1) * 0x9e3779b97f4a7c15;
@@ -174,7 +230,7 @@ struct Max {
   }
 };
 
-// Reduces over the lanes whose numbers differ only in the bits from kFirst up to, but without, kEnd. So <1, 4> reduces
+// Reduces over the lanes whose numbers differ only in the bits from kFirst up to, but not, kEnd. So <1, 4> reduces
 // each four neighbouring lanes, and <4> the eight lanes that are equal modulo 4.
 template <int kFirst = 1, int kEnd = 32, class T, class Op>
 DEVICE T reduceLanes(T x, Op op) {

@@ -1,4 +1,4 @@
-// A step's sequences, as attention, MLA and the gated delta rule all read them.
+// A step's sequences, as every kind of attention and recurrence reads them.
 #pragma once
 #include "base.cuh"
 
@@ -13,14 +13,6 @@ struct Batch {
   const int* blockTables;                // the pages of all sequences, end to end
 };
 
-// A batch whose sequences each have a state of fixed size.
-struct StateBatch : Batch {
-  const int *sequenceSlots, *drafts;  // [sequences]
-
-  // Returns the end of a sequence's tokens without its drafts, which must leave no trace in the state.
-  DEVICE int keptEnd(int sequence) const { return starts[sequence + 1] - (drafts ? drafts[sequence] : 0); }
-};
-
 // Where a sequence's work takes several blocks, sequence s owns those from firstBlock(s) on. Returns the owner of a
 // block among sequences low to high - 1, by bisection, or -1.
 template <class FirstBlock>
@@ -33,6 +25,3 @@ DEVICE int findOwner(int block, int low, int high, FirstBlock firstBlock) {
   }
   return low;
 }
-
-// Returns x times the sigmoid of a gate.
-DEVICE float gateBy(float x, float gate) { return __fdividef(x, 1 + exp2Fast(-kLog2E * gate)); }

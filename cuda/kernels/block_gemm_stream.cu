@@ -9,7 +9,6 @@
 //
 // Shape: that of block_gemm.cuh; kWarps; kRing, the stages that a warp has on their way.
 #include "block_gemm.cuh"
-#include "idle.cuh"
 
 template <class Shape>
 __global__ void __launch_bounds__(32 * Shape::kWarps) block_gemm_stream(const __grid_constant__ Gemm<Shape> p) {

@@ -17,12 +17,6 @@ constexpr u32 kEachByte = 0x01010101;
 // Returns the largest power of two, up to 16, that divides some numbers, given their bitwise or.
 DEVICE constexpr int alignmentOf(u64 bits) { return int((bits | 16) & -(bits | 16)); }
 
-DEVICE float halfToFloat(u32 bits) {
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)bits));
-  return value;
-}
-
 // A block, whose address is a multiple of kAlign. That may be as little as 1.
 template <int kAlign>
 struct StoredBlock {

@@ -8,11 +8,12 @@
 // that one can write it too.
 //
 // Shape: kChannels, kInWidth, kTaps, kDilation; kBias; kThreads; kRun, the tokens of a run.
+#include "activation.cuh"
 #include "convolution.cuh"
 
 template <class Shape>
 __global__ void __launch_bounds__(Shape::kThreads)
-    convolution(const __grid_constant__ SnapshotBatch d, const bf16* in, const float* weight, const float* bias,
+    convolution(const __grid_constant__ StateBatch d, const bf16* in, const float* weight, const float* bias,
                 bf16* histories, bf16* out) {
   constexpr int kTaps = Shape::kTaps, kThreads = Shape::kThreads, kRun = Shape::kRun;
   constexpr int kChannels = Shape::kChannels, kInWidth = Shape::kInWidth;

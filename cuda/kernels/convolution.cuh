@@ -2,7 +2,7 @@
 //
 //   in: [tokens, kInWidth] bf16, histories: [sequence slots, kPast, kChannels] bf16
 #pragma once
-#include "snapshot_batch.cuh"
+#include "state_batch.cuh"
 
 // The constructor reads only the batch, so it may run before pdlWait. The methods take eight channels.
 template <int kChannels, int kInWidth, int kPast>

@@ -1,5 +1,5 @@
 // Conversions between float or BF16 and FP8 (e4m3: a sign, 4 bits of exponent with a bias of 7, and 3 of mantissa; no
-// infinity; 448 at most). They give the same bits as ops.RoundFP8 and ops.ToFP8.
+// infinity; 448 at most). Those to FP8 give the same bits as ops.RoundFP8 and ops.ToFP8.
 #pragma once
 #include "base.cuh"
 
@@ -19,7 +19,7 @@ DEVICE u32 toFP8(float x) {
   return sign | (magnitude < 0x1p-6f ? __float2uint_rn(magnitude * 0x1p9f) : (bits + 0x7ffff + (bits >> 20 & 1)) >> 20);
 }
 
-// Returns two bytes. kPortable does without the instruction.
+// Returns two values as FP8, with `low` in the lowest byte. kPortable does without the instruction on every card.
 template <bool kPortable>
 DEVICE u32 toFP8(float low, float high) {
 #if __CUDA_ARCH__ >= 890
@@ -58,4 +58,30 @@ DEVICE void storeFP8(char* row, float* scales, int channel, const Vec8& x) {
   if (channel >= kWidth) return;
   *reinterpret_cast<uint2*>(row + channel) = cast;
   if (channel % (8 * kScaleVecs) == 0) scales[channel / (8 * kScaleVecs)] = scale;
+}
+
+// Returns bytes kFirst and kFirst + 1 of a word, each in one half, with its sign extended:
+//
+//   s e e e e m m m  ->  s s s s s s s s s e e e e m m m
+template <int kFirst>
+DEVICE u32 signExtendBytes(u32 word) {
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "n"(0x9180 + 0x1111 * kFirst));
+  return word;
+}
+
+// Returns those two bytes as a pair of BF16. Its bias is 127 and not 7, so they have 2^-120 times their value, even if
+// they are subnormal.
+//
+//   signExtendBytes   s s s s s s s s s e e e e m m m
+//   << 4 & 0x87f0     s 0 0 0 0 e e e e m m m 0 0 0 0
+template <int kFirst>
+DEVICE u32 spreadFP8(u32 word) {
+  return signExtendBytes<kFirst>(word) << 4 & 0x87f087f0;
+}
+
+// Turns a vector of FP8 into BF16, exactly. NaN becomes 480.
+DEVICE uint4 widenFP8(uint2 bytes) {
+  constexpr u32 kRebias = 0x7b807b80;  // a pair of 2^120
+  return {multiplyPairs(spreadFP8<0>(bytes.x), kRebias), multiplyPairs(spreadFP8<2>(bytes.x), kRebias),
+          multiplyPairs(spreadFP8<0>(bytes.y), kRebias), multiplyPairs(spreadFP8<2>(bytes.y), kRebias)};
 }

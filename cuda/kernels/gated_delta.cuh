@@ -14,11 +14,12 @@
 // a chunk, and as long if it is a prompt's; kLongChunk, else the fewest tokens of a long chunk, or 0 if none counts as
 // long; kSigmoidGate, as in the operation.
 #pragma once
-#include "snapshot_batch.cuh"
+#include "activation.cuh"
+#include "state_batch.cuh"
 
 // As ops.GatedDeltaRule. Scratch holds the convolution's results. Heads are value heads.
 template <class Shape>
-struct GatedDelta : SnapshotBatch {
+struct GatedDelta : StateBatch {
   static constexpr int kKeyHeads = Shape::kKeyHeads, kValueHeads = Shape::kValueHeads, kKeyDim = Shape::kKeyDim;
   static constexpr int kValueDim = Shape::kValueDim;
 
@@ -87,8 +88,7 @@ struct Decay {
   DEVICE Decay(const GatedDelta<Shape>& d, int h) : speed(expf(d.decayLog[h])), bias(d.decayBias[h]) {}
 
   DEVICE Update update(float2 rates, float overlap) const {
-    const float x = rates.y + bias, softplus = fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
-    return {expf(-speed * softplus), gateBy(1, rates.x), overlap};
+    return {expf(-speed * softplus(rates.y + bias)), gateBy(1, rates.x), overlap};
   }
 };
 
@@ -99,7 +99,6 @@ DEVICE float queryFactor(float squares) {
   return rsqrtf((squares + 1e-6f) * Shape::kKeyDim);
 }
 
-DEVICE float4 scaled(float4 x, float factor) { return {x.x * factor, x.y * factor, x.z * factor, x.w * factor}; }
 DEVICE float dot(float4 a, float4 b) { return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, a.x * b.x))); }
 
 // One lane's part in normalising and gating a head's result: four channels, or zeros past the last.

@@ -41,8 +41,8 @@ struct GatedDeltaDecode {
     if (Finish<Shape>::active()) v = loadVec4(d.value(token, head) + channel);
     const float2 rates = d.ratesOf(token, head);
     const Finish<Shape> finish(d, token, head);
-    q = scaled(q, queryFactor<Shape>(reduceLanes(dot(q, q), Sum())));
-    k = scaled(k, keyFactor(reduceLanes(dot(k, k), Sum())));
+    q = scaleVec4(queryFactor<Shape>(reduceLanes(dot(q, q), Sum())), q);
+    k = scaleVec4(keyFactor(reduceLanes(dot(k, k), Sum())), k);
     const Update u = decay.update(rates, reduceLanes(dot(k, q), Sum()));
 
     const auto key = [&](int row) { return rowOf(k, warp, row); };

@@ -69,11 +69,11 @@ struct GatedDeltaDraft {
     const bool active = 4 * laneId() < kKeyDim;
     float4 *key = reinterpret_cast<float4*>(x + kKey) + laneId(), *query = key + kKeyDim / 4;
     float4 k = active ? *key : float4{};
-    k = scaled(k, keyFactor(reduceLanes(dot(k, k), Sum())));
+    k = scaleVec4(keyFactor(reduceLanes(dot(k, k), Sum())), k);
     if (active) *key = k;
     if (kReplay) return decay.update(rates, 0);
     float4 q = active ? *query : float4{};
-    q = scaled(q, queryFactor<Shape>(reduceLanes(dot(q, q), Sum())));
+    q = scaleVec4(queryFactor<Shape>(reduceLanes(dot(q, q), Sum())), q);
     if (active) *query = q;
     return decay.update(rates, reduceLanes(dot(k, q), Sum()));
   }

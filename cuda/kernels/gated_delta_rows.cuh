@@ -1,7 +1,6 @@
 // What the kernels share that keep a whole head's state of the gated delta rule in a block's registers.
 #pragma once
 #include "gated_delta.cuh"
-#include "idle.cuh"
 
 // The operations of several layers, which have one shape and one batch.
 template <class Shape>
@@ -9,15 +8,11 @@ struct GatedDeltaLayers {
   GatedDelta<Shape> at[Shape::kLayers];
 };
 
-DEVICE void addScaled(float4& sum, float weight, float4 x) {
-  sum = {fmaf(weight, x.x, sum.x), fmaf(weight, x.y, sum.y), fmaf(weight, x.z, sum.z), fmaf(weight, x.w, sum.w)};
-}
-
 template <int kWarps>
 DEVICE float4 sumOfWarps(const float4 (&ofWarp)[kWarps][32]) {
   float4 sum = {};
 #pragma unroll
-  for (int w = 0; w < kWarps; w++) addScaled(sum, 1, ofWarp[w][laneId()]);
+  for (int w = 0; w < kWarps; w++) sum = fmaVec4(1, ofWarp[w][laneId()], sum);
   return sum;
 }
 
@@ -43,7 +38,7 @@ class StateRows {
   DEVICE float4 times(Vector x) const {
     float4 sum = {};
 #pragma unroll
-    for (int i = 0; i < 16; i++) addScaled(sum, x(i), rows[i]);
+    for (int i = 0; i < 16; i++) sum = fmaVec4(x(i), rows[i], sum);
     return sum;
   }
 
@@ -52,8 +47,8 @@ class StateRows {
   DEVICE void update(float decay, Vector k, float4 delta) {
 #pragma unroll
     for (int i = 0; i < 16; i++) {
-      rows[i] = scaled(rows[i], decay);
-      addScaled(rows[i], k(i), delta);
+      rows[i] = scaleVec4(decay, rows[i]);
+      rows[i] = fmaVec4(k(i), delta, rows[i]);
     }
   }
 

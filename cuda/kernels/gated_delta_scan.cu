@@ -84,7 +84,7 @@ struct GatedDeltaScan {
       const float ofKey = keyFactor(reduceLanes<1, 8>(keySquares, Sum()));
       const Update u = decay.update(rates, reduceLanes<1, 8>(overlap, Sum()));
       const float ofValue = u.rate * ofKey;
-      to.values[slot][share] = scaled(unpackBF16(v), ofValue);
+      to.values[slot][share] = scaleVec4(ofValue, unpackBF16(v));
       if (share == 0)
         to.factors[slot] = {u.decay, -ofValue * ofKey * u.decay, u.decay * ofQuery, u.overlap * ofQuery / 8};
     }
@@ -188,7 +188,7 @@ struct GatedDeltaScan {
 
   static DEVICE void syncTeam(int team) {
     if (Shape::kTeams == 1) __syncthreads();
-    else asm volatile("bar.sync %0, %1;" ::"r"(team), "n"(kTeamThreads) : "memory");
+    else waitAtBarrier(team, kTeamThreads);
   }
 
   static DEVICE void scan(const Op& d, int team, int s, int head, int firstColumn) {

@@ -14,7 +14,7 @@
 //
 // Shape: that of gated_delta.cuh.
 #include "gated_delta_tile.cuh"
-#include "hopper.cuh"
+#include "wgmma.cuh"
 
 template <class Shape>
 struct GatedDeltaWgmma {
@@ -42,11 +42,6 @@ struct GatedDeltaWgmma {
 
   static DEVICE u32 stageAt(int slot) { return alignedShared() + slot * kStageBytes; }
 
-  template <class T>
-  static DEVICE T& at(u32 address) {
-    return *static_cast<T*>(__cvta_shared_to_generic(address));
-  }
-
   struct Job {
     int sequence, head, firstColumn;
     int start, cut, end;  // of the tokens; the cut is their firstStore
@@ -59,7 +54,6 @@ struct GatedDeltaWgmma {
 #pragma unroll 1
     for (int i = blockIdx.x; i < *d.chunks * kSequenceJobs; i += gridDim.x) {
       const int s = *d.decodes + i / kSequenceJobs, own = i % kSequenceJobs;
-      const auto uniform = [](int x) { return __shfl_sync(kAllLanes, x, 0); };
       const Job job = {s,
                        own / kColumnTiles,
                        own % kColumnTiles * kColumns,
@@ -193,7 +187,7 @@ struct GatedDeltaWgmma {
 #pragma unroll
       for (int i = 0; i < kTokens / 4; i++) {
         const int token = i / 2 * 8 + 2 * t + i % 2, held = i / 2 * 4 + i % 2;
-        const float2 v = unpackBF16(at<u32>(stage + kValues + panelOffset(token, pair / 4) + 4 * (pair % 4)));
+        const float2 v = unpackBF16(sharedAt<u32>(stage + kValues + panelOffset(token, pair / 4) + 4 * (pair % 4)));
         u[held] = v.x * factorOf(factors[Prepared::kValue], held),
         u[held + 2] = v.y * factorOf(factors[Prepared::kValue], held);
       }

@@ -1,6 +1,6 @@
 // What the kernels of gated residual streams share.
 #pragma once
-#include "batch.cuh"
+#include "activation.cuh"
 
 // Adds up several values over the block at once, in a fixed order, and gives every thread the sums. A kernel may call
 // it once.

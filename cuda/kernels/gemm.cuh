@@ -16,13 +16,12 @@
 //   kGrouped            tiles come from a table that moe_group has made, and each names its expert
 //   kGather, kScatter   the rows of `in`, and of `out`, are found through tables
 #pragma once
-#include "mma.cuh"
+#include "activation.cuh"
 #include "gemm_tile.cuh"
+#include "mma.cuh"
 
 enum { kStoreBF16, kStoreF32, kAccumulate, kSwiGLU };
 enum { kSiLU, kGELU, kSquaredReLU, kUngatedSiLU };
-
-DEVICE float sigmoidTimes(float factor, float x) { return __fdividef(factor, 1 + exp2Fast(-kLog2E * x)); }
 
 struct Bias {
   float sum, up;
@@ -71,7 +70,7 @@ struct Gemm {
     return kScatter ? scatter[row] : out + u64(row) * kN * (kMode == kStoreBF16 || kGated ? 2 : 4);
   }
 
-  DEVICE float scaleOf(int row) const { return kRowGates ? sigmoidTimes(scale, rowGates[row]) : scale; }
+  DEVICE float scaleOf(int row) const { return kRowGates ? gateBy(scale, rowGates[row]) : scale; }
   DEVICE Bias biasOf(int expert, int column) const {
     if (!kBias || column >= kN) return {};
     const float* own = bias + expert * kWeightRows + column;
@@ -84,14 +83,14 @@ struct Gemm {
     sum *= factor, up *= factor;
     if (Shape::kCapped) return limit * tanhf(sum / limit);
     if (Shape::kActivation == kSquaredReLU) return sum < 0 ? 0 : sum * sum;
-    if (Shape::kActivation == kUngatedSiLU) return sigmoidTimes(sum, sum);
+    if (Shape::kActivation == kUngatedSiLU) return gateBy(sum, sum);
     // (1 + tanh(z)) / 2 is sigmoid(2z), and the constant is 2 sqrt(2/π).
-    if (Shape::kActivation == kGELU) return sigmoidTimes(sum, 1.5957691216f * sum * fmaf(0.044715f * sum, sum, 1)) * up;
-    if (!kLimited) return kGated ? sigmoidTimes(sum, sum) * up : sum;
+    if (Shape::kActivation == kGELU) return gateBy(sum, 1.5957691216f * sum * fmaf(0.044715f * sum, sum, 1)) * up;
+    if (!kLimited) return kGated ? gateBy(sum, sum) * up : sum;
     // Comparisons keep a NaN, which fminf would hide.
     sum = sum > limit ? limit : sum;
     up = up > limit ? limit : up < -limit ? -limit : up;
-    return Shape::kClampOnly ? sigmoidTimes(sum, sum) * up : sigmoidTimes(sum, 1.702f * sum) * (up + 1);
+    return Shape::kClampOnly ? gateBy(sum, sum) * up : gateBy(sum, 1.702f * sum) * (up + 1);
   }
 
   // An element has one writer, so an atomic addition is deterministic, and saves waiting for a load.

@@ -50,8 +50,8 @@ struct MultiplyFP8 {
     float sums[kPieceColumns / 2];
 #pragma unroll
     for (int i = 0; i < kTileColumns / 2; i++) c[i] = 0;
-    // The shuffle keeps the compiler from finding this address anew in each step.
-    const u32 firstPanel = __shfl_sync(kAllLanes, sharedAddress(Block::shared().panels), 0);
+    // `uniform` keeps the compiler from finding this address anew in each step.
+    const u32 firstPanel = uniform(sharedAddress(Block::shared().panels));
     const u64 firstIn = wgmmaDescriptor(firstPanel + warp / 4 * 64 * kPanelRowBytes);
     const u64 firstWeights = wgmmaDescriptor(firstPanel + Block::kInBytes);
     bool acquired = false;

@@ -5,6 +5,7 @@
 // total.
 //
 // Shape: that of gemm_mma.cuh, which describes the block; kBand, the rows of weights that share their scales.
+#include "fp8.cuh"
 #include "gemm_mma.cuh"
 
 // As mma, for F16.
@@ -17,15 +18,10 @@ DEVICE void mmaF16(float* c, uint4 a, uint2 b) {
 
 // Returns four FP8 values as F16, whose bias is 15 and not 7, so at 2^-8 times their value. Each goes through this:
 //
-//   prmt, which extends the sign   s s s s s s s s s e e e e m m m
-//   << 7 & 0xbf80                  s 0 e e e e m m m 0 0 0 0 0 0 0
+//   signExtendBytes   s s s s s s s s s e e e e m m m
+//   << 7 & 0xbf80     s 0 e e e e m m m 0 0 0 0 0 0 0
 DEVICE uint2 widenToF16(u32 word) {
-  const auto pair = [&](u32 selector) {
-    u32 x;
-    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(x) : "r"(word), "r"(selector));
-    return x << 7 & 0xbf80bf80;
-  };
-  return {pair(0x9180), pair(0xb3a2)};
+  return {signExtendBytes<0>(word) << 7 & 0xbf80bf80, signExtendBytes<2>(word) << 7 & 0xbf80bf80};
 }
 
 template <class Shape>

@@ -5,8 +5,8 @@
 // The two blocks of a cluster act as one: they take tiles that lie above each other, of which the lower may have no
 // rows.
 #pragma once
+#include "cluster.cuh"
 #include "gemm.cuh"
-#include "gemm_cluster.cuh"
 
 // It lies in shared memory, where one thread posts the claims for all warps to read.
 template <class Shape, int kTileOutputs>

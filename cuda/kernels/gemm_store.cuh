@@ -41,7 +41,7 @@ DEVICE void storeSumsAsync(const Gemm<Shape>& p, const TensorMap& out, u32 boxes
 #pragma unroll
         for (int half = 0; half < 2; half++) {
           const u32 to = box + panelOffset(g + 8 * half, 2 * i + t / 2) + t % 2 * 8;
-          *static_cast<float2*>(__cvta_shared_to_generic(to)) = values(first + i, half);
+          sharedAt<float2>(to) = values(first + i, half);
         }
       }
     }

@@ -5,7 +5,6 @@
 // Shape: kRevisits, if there may be more tiles than the grid has rows.
 #pragma once
 #include "gemm.cuh"
-#include "idle.cuh"
 
 template <class Shape, class Visit>
 DEVICE void forEachGridRow(const Gemm<Shape>& p, Visit visit) {

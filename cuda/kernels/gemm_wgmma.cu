@@ -6,8 +6,6 @@
 // Shape: that of gemm_wgmma.cuh, which describes the block.
 #include "gemm_wgmma.cuh"
 
-DEFINE_SHARED(160, 80, "%80, %81", "%82")
-
 template <class Shape>
 struct MultiplyBF16 {
   using Block = WgmmaBlock<Shape>;

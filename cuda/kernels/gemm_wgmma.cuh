@@ -28,17 +28,7 @@
 #include "fp8.cuh"
 #include "gemm_scheduler.cuh"
 #include "gemm_store.cuh"
-
-// As tmaLoad, for what the L2 cache should drop first.
-DEVICE void tmaLoadOnce(u32 to, const TensorMap& map, int column, int row, MBarrier& done) {
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-      "l"(&map), "r"(column), "r"(row), "r"(sharedAddress(&done)), "l"(policy)
-      : "memory");
-}
+#include "wgmma.cuh"
 
 template <class Shape>
 struct WgmmaBlock {
@@ -112,8 +102,8 @@ struct WgmmaBlock {
           if (kCluster == 2) {
             tmaMulticast(to + half * kWeightBytes / 2, weights, k, row + half * kLowerRow, full);
           } else if (Shape::kReadsOnce) {
-            tmaLoadOnce(to, weights, k, row, full);
-            if (kGated) tmaLoadOnce(to + kWeightBytes / 2, weights, k, row + kLowerRow, full);
+            tmaLoad(to, weights, k, row, full, evictFirst());
+            if (kGated) tmaLoad(to + kWeightBytes / 2, weights, k, row + kLowerRow, full, evictFirst());
           } else {
             tmaLoad(to, weights, k, row, full);
             if (kGated) tmaLoad(to + kWeightBytes / 2, weights, k, row + kLowerRow, full);
@@ -236,11 +226,7 @@ struct WgmmaBlock {
   // As acquire for the stage after this one, but gives up at once if that is not full yet.
   static DEVICE bool tryAcquireNext(Ring<kStages> ring) {
     ring.advance();
-    u32 full;
-    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                 : "=r"(full)
-                 : "r"(sharedAddress(&shared().full[ring.slot])), "r"(ring.lap)
-                 : "memory");
+    const bool full = shared().full[ring.slot].hasEnded(ring.lap);
     if (kGather) fenceAsyncProxy();
     return full;
   }

@@ -14,15 +14,6 @@
 
 constexpr int kStep = 16;
 
-// wgmmaShared for the heights that are no powers of two.
-DEFINE_SHARED(48, 24, "%24, %25", "%26")
-DEFINE_SHARED(80, 40, "%40, %41", "%42")
-DEFINE_SHARED(96, 48, "%48, %49", "%50")
-DEFINE_SHARED(112, 56, "%56, %57", "%58")
-DEFINE_SHARED(144, 72, "%72, %73", "%74")
-DEFINE_SHARED(160, 80, "%80, %81", "%82")
-DEFINE_SHARED(176, 88, "%88, %89", "%90")
-
 template <class Shape>
 struct MultiplyTransposed {
   using Block = WgmmaBlock<Shape>;
@@ -102,7 +93,7 @@ struct MultiplyTransposed {
     Sums c;
     Block::shared().scheduler.followEach(p, [&](Tile tile, int firstColumn) {
       const Destinations to(p, tile);
-      multiply(c, ring, warp / 4, __shfl_sync(kAllLanes, tile.rows, 0));
+      multiply(c, ring, warp / 4, uniform(tile.rows));
       store(p, tile, to, firstColumn + 8 * kVecs * warp, c);
     });
   }

@@ -12,7 +12,6 @@
 #pragma once
 #include "gemv_formats.cuh"
 #include "gemv_ordered.cuh"
-#include "idle.cuh"
 
 // As std::conditional.
 template <bool kFirst, class First, class Second>

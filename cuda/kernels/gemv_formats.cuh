@@ -10,21 +10,18 @@
 //
 // Shape: that of quant_gemm.cuh; kFP8In, if the input is cast to FP8; kPortable, as in fp8.cuh.
 #pragma once
-#include "address.cuh"
 #include "fp8.cuh"
 #include "mma_fp8.cuh"
 #include "quant_gemm.cuh"
 
-// As loadOnce, for bytes that the L2 cache should drop first. So the small operands of later kernels stay in it.
-DEVICE uint4 loadInPassing(const void* p, bool wanted) {
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+// As loadOnce, for bytes that the L2 cache should evict first. So the small operands of later kernels stay in it.
+DEVICE uint4 loadEvictFirst(const void* p, bool wanted) {
   uint4 v = {};
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %5, 0;\n"
       "@p ld.global.L1::no_allocate.L2::cache_hint.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4], %6; }"
       : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
-      : "l"(p), "r"(int(wanted)), "l"(policy)
+      : "l"(p), "r"(int(wanted)), "l"(evictFirst())
       : "memory");
   return v;
 }
@@ -43,7 +40,7 @@ struct Slab {
     for (int half = 0; half < 2; half++) {
       rows[half] = Gemm<Shape>::weightRow(firstColumn + laneId() / 4, half);
       const u64 row = u32(expert * Gemm<Shape>::kWeightRows + rows[half]);
-      weights[half] = asBase(reinterpret_cast<const char*>(p.weight) + row * kRowBytes + channel / kChunkK * 16);
+      weights[half] = opaque(reinterpret_cast<const char*>(p.weight) + row * kRowBytes + channel / kChunkK * 16);
     }
   }
 
@@ -52,7 +49,7 @@ struct Slab {
   DEVICE uint4 chunk(int half, int i) const {
     const bool inside = Shape::kK % kStepChannels == 0 || channel + 4 * kChunkK * i < Shape::kK;
     constexpr bool kWholeLines = kRowBytes % 128 == 0;  // or else another load will want the rest of a line
-    return kWholeLines ? loadInPassing(weights[half] + 64 * i, inside) : loadOnce(weights[half] + 64 * i, inside);
+    return kWholeLines ? loadEvictFirst(weights[half] + 64 * i, inside) : loadOnce(weights[half] + 64 * i, inside);
   }
 };
 

@@ -10,12 +10,10 @@
 #include "gemm.cuh"
 #include "hopper.cuh"
 
-// As copyAsync, for bytes that the L2 cache should drop first. The cache also fetches those beside them.
-DEVICE void copyInPassing(u32 to, const void* from, bool wanted) {
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+// As copyAsync, for bytes that the L2 cache should evict first. The cache also fetches those beside them.
+DEVICE void copyEvictFirst(u32 to, const void* from, bool wanted) {
   asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from),
-               "r"(wanted ? 16 : 0), "l"(policy)
+               "r"(wanted ? 16 : 0), "l"(evictFirst())
                : "memory");
 }
 
@@ -68,7 +66,7 @@ class OrderedWarp {
 #pragma unroll
       for (int i = 0; i < kPanels; i++) {
         const bool inside = kK % kStageK == 0 || channel + i * kPanelK < kK;
-        copyInPassing(to + i * kPanelBytes, inside ? from + i * kPanelK : matrix, inside);
+        copyEvictFirst(to + i * kPanelBytes, inside ? from + i * kPanelK : matrix, inside);
       }
     }
     barriers().full[step % kStages].arriveAfterCopies();

@@ -1,5 +1,4 @@
-// Hopper's mbarriers, TMA loads, and warpgroup matrix multiplications (wgmma). They need sm_90a. A warpgroup is four
-// consecutive warps; mma.cuh describes panels, and the layout of each warp's 16 rows of accumulators.
+// Hopper's mbarriers, TMA loads and warp specialisation. They need sm_90a. A warpgroup is four consecutive warps.
 #pragma once
 #include "mma.cuh"
 
@@ -27,13 +26,34 @@ struct MBarrier {
         "r"(parity)
         : "memory");
   }
+  // Returns whether await would return at once.
+  DEVICE bool hasEnded(u32 parity) {
+    u32 ended;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(ended)
+                 : "r"(sharedAddress(this)), "r"(parity)
+                 : "memory");
+    return ended;
+  }
 };
 
-// A position in a ring of buffers, each with a barrier that says "full" and one that says "empty".
+// The barriers of one buffer between producers and consumers.
+struct Stage {
+  MBarrier full, empty;
+
+  DEVICE void init(int producers, int consumerWarps) { full.init(producers), empty.init(consumerWarps); }
+  // Says that this warp has read the buffer.
+  DEVICE void release() {
+    if (laneId() == 0) empty.arrive();
+  }
+};
+
+// A position in a ring of buffers, each with a barrier that says "full" and one that says "empty". A consumer awaits
+// full(lap), and a producer empty(lap ^ 1), which passes at once on the first lap.
 template <int kSize>
 struct Ring {
   int slot = 0;
-  u32 lap = 0;  // its parity
+  u32 lap = 0;  // the parity of the laps so far
 
   DEVICE void advance() {
     if (++slot == kSize) slot = 0, lap ^= 1;
@@ -66,19 +86,30 @@ DEVICE void tmaLoad(u32 to, const TensorMap& map, int column, int row, MBarrier&
       : "memory");
 }
 
-// Returns wgmma's descriptor of an operand in a panel. A transposed one continues in another panel, panelStride bytes
-// further.
-//
-//   bits 63-62             45-32                           29-16              13-0
-//   1: 128-byte swizzle    bytes from row to row + 8, /16  panelStride / 16   address / 16
-//
-// So adding n to a descriptor moves it on by n vectors.
-DEVICE u64 wgmmaDescriptor(u32 address, u32 panelStride = 16) {
-  constexpr u64 kSwizzle128 = 1ull << 62, kEightRows = u64(8 * kPanelRowBytes / 16) << 32;
-  return kSwizzle128 | kEightRows | (panelStride / 16) << 16 | (address & 0x3ffff) / 16;
+// The same with a cachePolicy.
+DEVICE void tmaLoad(u32 to, const TensorMap& map, int column, int row, MBarrier& done, u64 policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+      "l"(&map), "r"(column), "r"(row), "r"(sharedAddress(&done)), "l"(policy)
+      : "memory");
 }
 
-// Gives each thread of a warpgroup fewer registers than the kernel was launched with, or more once others have.
+// Has TMA copy consecutive bytes, and count them on a barrier.
+DEVICE void tmaLoadBytes(u32 to, const void* from, u32 bytes, MBarrier& done) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(sharedAddress(&done))
+               : "memory");
+}
+
+// Is true for one lane of the warp, in a way that lets the compiler keep TMA's operands in uniform registers.
+DEVICE bool electOne() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+
+// Each sets the registers of a warpgroup's threads. growRegisters waits until other warpgroups have given enough up.
 template <int kRegisters>
 DEVICE void shrinkRegisters() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
@@ -88,97 +119,3 @@ template <int kRegisters>
 DEVICE void growRegisters() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
-
-DEVICE void wgmmaFence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void wgmmaCommit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-template <int kPending>
-DEVICE void wgmmaWait() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
-}
-
-// Keeps the compiler from moving uses of accumulators across the calls above.
-template <int n>
-DEVICE void fenceRegisters(float (&c)[n]) {
-#pragma unroll
-  for (int i = 0; i < n; i++) asm volatile("" : "+f"(c[i])::"memory");
-}
-
-// Inline PTX must name each accumulator, in a string literal, so macros write an overload for each N.
-#define NAMES_4 "%0, %1, %2, %3"
-#define NAMES_8 NAMES_4 ", %4, %5, %6, %7"
-#define NAMES_16 NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define NAMES_24 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
-#define NAMES_32 NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
-#define NAMES_40 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
-#define NAMES_48 NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define NAMES_56 NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
-#define NAMES_64 NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define NAMES_72 NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
-#define NAMES_80 NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
-#define NAMES_88 NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87"
-#define NAMES_96 NAMES_88 ", %88, %89, %90, %91, %92, %93, %94, %95"
-#define NAMES_104 NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103"
-#define NAMES_112 NAMES_104 ", %104, %105, %106, %107, %108, %109, %110, %111"
-#define NAMES_120 NAMES_112 ", %112, %113, %114, %115, %116, %117, %118, %119"
-#define NAMES_128 NAMES_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
-#define BIND_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
-#define BIND_8(i) BIND_4(i), BIND_4(i + 4)
-#define BIND_16(i) BIND_8(i), BIND_8(i + 8)
-#define BIND_24(i) BIND_16(i), BIND_8(i + 16)
-#define BIND_32(i) BIND_24(i), BIND_8(i + 24)
-#define BIND_40(i) BIND_32(i), BIND_8(i + 32)
-#define BIND_48(i) BIND_40(i), BIND_8(i + 40)
-#define BIND_56(i) BIND_48(i), BIND_8(i + 48)
-#define BIND_64(i) BIND_56(i), BIND_8(i + 56)
-#define BIND_72(i) BIND_64(i), BIND_8(i + 64)
-#define BIND_80(i) BIND_72(i), BIND_8(i + 72)
-#define BIND_88(i) BIND_80(i), BIND_8(i + 80)
-#define BIND_96(i) BIND_88(i), BIND_8(i + 88)
-#define BIND_104(i) BIND_96(i), BIND_8(i + 96)
-#define BIND_112(i) BIND_104(i), BIND_8(i + 104)
-#define BIND_120(i) BIND_112(i), BIND_8(i + 112)
-#define BIND_128(i) BIND_120(i), BIND_8(i + 120)
-
-// wgmmaShared: c[64 x n] = a[64 x 16] b[n x 16]^T, plus c if `add`. Both operands are in panels.
-#define DEFINE_SHARED(n, count, operands, flag)                                                                    \
-  DEVICE void wgmmaShared(float (&c)[count], u64 a, u64 b, bool add) {                                             \
-    asm volatile("{ .reg .pred add; setp.ne.b32 add, " flag                                                        \
-                 ", 0;\n"                                                                                          \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##count "}, " operands         \
-                                                                                            ", add, 1, 1, 0, 0; }" \
-                 : BIND_##count(0)                                                                                 \
-                 : "l"(a), "l"(b), "r"(int(add)));                                                                 \
-  }
-DEFINE_SHARED(16, 8, "%8, %9", "%10")
-DEFINE_SHARED(32, 16, "%16, %17", "%18")
-DEFINE_SHARED(64, 32, "%32, %33", "%34")
-DEFINE_SHARED(128, 64, "%64, %65", "%66")
-DEFINE_SHARED(256, 128, "%128, %129", "%130")
-
-// wgmmaTransposed: c[64 x n] += a[64 x 16] b[16 x n], with a in registers as for mma, and b's rows along K.
-#define DEFINE_TRANSPOSED(n, count, operands)                                                               \
-  DEVICE void wgmmaTransposed(float (&c)[count], uint4 a, u64 b) {                                          \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##count "}, " operands  \
-                                                                                            ", 1, 1, 1, 1;" \
-                 : BIND_##count(0)                                                                          \
-                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));                                         \
-  }
-DEFINE_TRANSPOSED(64, 32, "{%32, %33, %34, %35}, %36")
-DEFINE_TRANSPOSED(128, 64, "{%64, %65, %66, %67}, %68")
-
-// wgmmaRegisters is wgmmaShared with a in registers, as for mma.
-#define DEFINE_REGISTERS(n, count, operands, flag)                                                              \
-  DEVICE void wgmmaRegisters(float (&c)[count], uint4 a, u64 b, bool add) {                                     \
-    asm volatile("{ .reg .pred add; setp.ne.b32 add, " flag                                                     \
-                 ", 0;\n"                                                                                       \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##count "}, " operands      \
-                                                                                            ", add, 1, 1, 0; }" \
-                 : BIND_##count(0)                                                                              \
-                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "r"(int(add)));                              \
-  }
-DEFINE_REGISTERS(8, 4, "{%4, %5, %6, %7}, %8", "%9")
-DEFINE_REGISTERS(16, 8, "{%8, %9, %10, %11}, %12", "%13")
-DEFINE_REGISTERS(32, 16, "{%16, %17, %18, %19}, %20", "%21")
-DEFINE_REGISTERS(64, 32, "{%32, %33, %34, %35}, %36", "%37")
-DEFINE_REGISTERS(128, 64, "{%64, %65, %66, %67}, %68", "%69")

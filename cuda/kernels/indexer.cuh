@@ -23,9 +23,6 @@ struct Indexer : Batch {
   DEVICE u32* scoresOf(int row, int picker) const { return scores + u64(row * kPickers + picker) * scoreStride; }
 };
 
-// Returns an integer that compares as a score does. NaN counts as the least.
-DEVICE u32 scoreKey(float score) { return orderedBits(fmaxf(score, -infinity())); }
-
 // Returns the sum over the threads before this one. The whole block calls it.
 DEVICE int sumBefore(int x) {
   __shared__ int ofWarp[32];

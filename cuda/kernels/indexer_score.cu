@@ -51,7 +51,7 @@ struct IndexerScore {
       Keys k = *this;
 #pragma unroll
       for (int i = 0; Shape::kFP8Cache && i < 2 * kSteps; i++) {
-        k.at[i % 2][i / 2] = widenCached({at[i % 2][i / 2].x, at[i % 2][i / 2].y});
+        k.at[i % 2][i / 2] = widenFP8({at[i % 2][i / 2].x, at[i % 2][i / 2].y});
       }
       return k;
     }

@@ -10,9 +10,8 @@
 //
 // Shape: that of indexer.cuh; kConsumers; kTokens; kStages, the tiles in shared memory. No round has more tokens than a
 // block has threads.
-#include "attention_hopper.cuh"
-#include "gather.cuh"
 #include "indexer.cuh"
+#include "wgmma.cuh"
 
 template <class Shape>
 struct IndexerScoreWgmma {

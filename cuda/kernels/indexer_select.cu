@@ -6,7 +6,7 @@
 //
 // Shape: that of indexer.cuh; kThreads; kCluster, which is 1 on cards without clusters; kMostAlone, the
 // candidates up to which one block is faster than a cluster.
-#include "gemm_cluster.cuh"
+#include "cluster.cuh"
 #include "indexer.cuh"
 
 template <class Shape>

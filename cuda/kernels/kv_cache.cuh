@@ -4,7 +4,8 @@
 //   kHeads, kKVHeads   query heads, and heads of keys and values
 //   kPageSize          the tokens in a page
 //   kWindow            the positions that a token sees, its own included, or 0 for all
-//   kFP8Cache          the cache holds FP8; kPortable is as in fp8.cuh
+//   kFP8Cache          the cache holds FP8
+//   kPortable          as in fp8.cuh
 #pragma once
 #include "batch.cuh"
 #include "fp8.cuh"
@@ -12,28 +13,21 @@
 
 constexpr int kPageSize = 16;
 
-// Turns a vector of FP8 into BF16, exactly. Each half of a word goes through this:
-//
-//   prmt, which extends the sign   s s s s s s s s s e e e e m m m
-//   << 4 & 0x87f0                  s 0 0 0 0 e e e e m m m 0 0 0 0
-//
-// Read as BF16, whose bias is 127 and not 7, that is 2^-120 times the value, for subnormal numbers too. A
-// multiplication by 2^120 (0x7b80) corrects it. NaN becomes 480.
-DEVICE uint4 widenCached(uint2 bytes) {
-  const auto pair = [](u32 word, u32 selector) {
-    constexpr u32 kFields = 0x87f087f0, kRebias = 0x7b807b80, kMinusZero = 0x80008000;
-    u32 x;
-    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(x) : "r"(word), "r"(selector));
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(x) : "r"(x << 4 & kFields), "r"(kRebias), "r"(kMinusZero));
-    return x;
-  };
-  return {pair(bytes.x, 0x9180), pair(bytes.x, 0xb3a2), pair(bytes.y, 0x9180), pair(bytes.y, 0xb3a2)};
-}
-
 // Turns the 8 bytes of FP8 that KVCache::copy has put in shared memory into 16 of BF16, in place.
 DEVICE void widenCopied(u32 address) {
-  uint4& vec = *static_cast<uint4*>(__cvta_shared_to_generic(address));
-  vec = widenCached({vec.x, vec.y});
+  uint4& vec = sharedAt<uint4>(address);
+  vec = widenFP8({vec.x, vec.y});
+}
+
+// As widenCopied, for the vectors at address(0) to address(n - 1). It loads all before it stores any, so that a thread
+// waits for shared memory once.
+template <int n, class Address>
+DEVICE void widenCopied(Address address) {
+  uint2 bytes[n];
+#pragma unroll
+  for (int i = 0; i < n; i++) bytes[i] = sharedAt<uint2>(address(i));
+#pragma unroll
+  for (int i = 0; i < n; i++) sharedAt<uint4>(address(i)) = widenFP8(bytes[i]);
 }
 
 template <class Shape>
@@ -53,7 +47,7 @@ struct KVCache {
     char bytes[kFP8Cache ? 1 : 2];
   };
 
-  // An FP8 cache gets what a BF16 one would, times a power of two, rounded again.
+  // Stores a vector. An FP8 cache gets what a BF16 one would, times `factor`, a power of two, and rounded again.
   static DEVICE void store(Cached* to, const Vec8& x, float factor = 1) {
     if (!kFP8Cache) return x.store(reinterpret_cast<bf16*>(to));
     const auto pair = [&](int i) {
@@ -73,7 +67,7 @@ struct KVCache {
         : "+r"(v.x), "+r"(v.y)
         : "l"(p), "r"(int(wanted))
         : "memory");
-    return widenCached(v);
+    return widenFP8(v);
   }
 
   // As copyAsync, for a vector of the cache. One of FP8 fills half of its 16 bytes: once it has arrived, the thread

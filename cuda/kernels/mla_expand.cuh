@@ -12,8 +12,8 @@
 //
 // Shape: that of mla.cuh.
 #pragma once
-#include "attention_hopper.cuh"
 #include "mla.cuh"
+#include "wgmma.cuh"
 
 constexpr int kExpandedKeys = 128;  // in a tile
 constexpr int kExpandedDim = 128;   // the channels of a NoPE key, and of a value

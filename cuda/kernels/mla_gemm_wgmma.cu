@@ -8,7 +8,7 @@
 //
 // Shape: kHeads; kK, kN; kInStride and kOutStride, the channels from one head to the next; kTileColumns; kStages, the
 // panels of tokens in shared memory.
-#include "attention_hopper.cuh"
+#include "wgmma.cuh"
 
 template <class Shape>
 struct MlaGemmWgmma {

@@ -27,19 +27,12 @@
 // Op: as in mla_tile.cuh. kCluster: the blocks that load for each other. kGathered: the rows come by copyAsync and not
 // by TMA, and those past a job's last key are copies of that one.
 #pragma once
-#include "attention_hopper.cuh"
-#include "gemm_cluster.cuh"
+#include "cluster.cuh"
 #include "hopper_store.cuh"
+#include "kv_cache.cuh"
 #include "mla_job.cuh"
 #include "online_softmax.cuh"
-#include "kv_cache.cuh"
-
-// c[64 x 128] += a[64 x 16] b[16 x 128], with both in panels and b's rows along K.
-DEVICE void wgmmaSharedTransposed(float (&c)[64], u64 a, u64 b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" NAMES_64 "}, %64, %65, 1, 1, 1, 0, 1;"
-               : BIND_64(0)
-               : "l"(a), "l"(b));
-}
+#include "wgmma.cuh"
 
 template <class Op, int kCluster, bool kGathered>
 struct MlaPipeline {
@@ -183,7 +176,7 @@ struct MlaPipeline {
 #pragma unroll 1
     for (int row = firstRow + threadIdx.x / 64; row < ceilDiv(firstRow, kPageSize) * kPageSize; row += 2) {
       const u32 address = place.values(vec / 32) + vec / 8 % kHalfPanels * kPanelBytes + panelOffset(row, vec % 8);
-      *static_cast<uint4*>(__cvta_shared_to_generic(address)) = {};
+      sharedAt<uint4>(address) = {};
     }
   }
 

@@ -14,38 +14,6 @@
 #include "mla_pipeline.cuh"
 #include "mla_schedule.cuh"
 
-// Is true for one lane of the warp, in a way that lets the compiler keep TMA's operands in uniform registers.
-DEVICE bool electOne() {
-  u32 elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
-  return elected;
-}
-
-// Returns a policy for the L2 cache, by which it drops some data first or treats them as any others.
-DEVICE u64 cachePolicy(bool dropFirst) {
-  u64 policy;
-  if (dropFirst) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  else asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-  return policy;
-}
-
-// As tmaLoad, with a cachePolicy. If `toPair`, the box goes to the same place in both blocks of a cluster.
-DEVICE void tmaLoad(u32 to, const TensorMap& map, int column, int row, MBarrier& done, u64 policy, bool toPair) {
-  if (toPair) {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
-        " [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(to),
-        "l"(&map), "r"(column), "r"(row), "r"(sharedAddress(&done)), "h"(short(0b11)), "l"(policy)
-        : "memory");
-  } else {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-        " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-        "l"(&map), "r"(column), "r"(row), "r"(sharedAddress(&done)), "l"(policy)
-        : "memory");
-  }
-}
-
 template <class Shape>
 struct MlaWgmma {
   using Op = Mla<Shape>;
@@ -101,7 +69,9 @@ struct MlaWgmma {
           if (!electOne()) continue;
 #pragma unroll
           for (int p = i * kHalfPanels; p < (i + 1) * kHalfPanels + i; p++) {
-            tmaLoad(place.panel(p) + run * kRunBytes, map, p * kPanelK, row, loaded, policy, common);
+            const u32 to = place.panel(p) + run * kRunBytes;
+            if (common) tmaMulticast(to, map, p * kPanelK, row, loaded, policy);
+            else tmaLoad(to, map, p * kPanelK, row, loaded, policy);
           }
         }
       }

@@ -25,7 +25,12 @@ DEVICE void mmaRows(float* c, uint4 upper, uint4 lower, uint4 b) {
   mma(c, {upper.z, lower.z, upper.w, lower.w}, b.z, b.w);
 }
 
+// PTX addresses shared memory with 32 bits. These two convert to such an address, and back.
 DEVICE u32 sharedAddress(const void* p) { return u32(__cvta_generic_to_shared(p)); }
+template <class T>
+DEVICE T& sharedAt(u32 address) {
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
 
 // Loads four 8 x 8 matrices. Lanes 8i to 8i + 7 give the addresses of matrix i's rows.
 DEVICE uint4 loadMatrices(u32 address) {
@@ -58,7 +63,7 @@ DEVICE u32 transposeMatrix(u32 m) {
   return m;
 }
 
-// Starts to copy 16 bytes to shared memory, or to fill them with zeros.
+// Starts to copy 16 bytes to shared memory. If they are not wanted, it reads nothing and writes zeros.
 DEVICE void copyAsync(u32 to, const void* from, bool wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(wanted ? 16 : 0) : "memory");
 }
@@ -69,7 +74,7 @@ DEVICE void copyWordAsync(u32 to, const void* from) {
 
 DEVICE void commitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-// Waits until at most kPending committed groups of this thread's copies are on their way.
+// Waits until at most kPending committed groups of this thread's copies are still in flight.
 template <int kPending>
 DEVICE void awaitCopies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");

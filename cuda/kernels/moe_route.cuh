@@ -11,12 +11,9 @@
 //   kGroups, kTopGroups  choose only from the best groups of experts, as DeepSeek does
 //   kLoad                count how often each expert is chosen
 #pragma once
-#include "base.cuh"
+#include "activation.cuh"
 
 constexpr u32 kTaken = 0;  // is below the key of every score
-
-DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
-DEVICE u32 keyOf(float score) { return orderedBits(fmaxf(score, -infinity())); }
 
 template <class Shape>
 struct Route {
@@ -38,9 +35,7 @@ struct Route {
   const int *table, *tokens, *last;
   int tokenStride;
 
-  static DEVICE float affinity(float logit) {
-    return Shape::kSoftplus ? sqrtf(fmaxf(logit, 0) + log1pf(expf(-fabsf(logit)))) : sigmoid(logit);
-  }
+  static DEVICE float affinity(float logit) { return Shape::kSoftplus ? sqrtf(softplus(logit)) : sigmoid(logit); }
 
   // Takes away the experts that are not in the best groups. A group's score is its best expert's or, with kSigmoid, the
   // sum of its best two.
@@ -62,7 +57,7 @@ struct Route {
       u32 key = __reduce_max_sync(kAllLanes, first);
       if (kSigmoid && kExperts > kGroups) {
         const bool gaveBest = lane == __ffs(__ballot_sync(kAllLanes, first == key)) - 1;
-        key = keyOf(fromOrderedBits(key) + fromOrderedBits(__reduce_max_sync(kAllLanes, gaveBest ? second : first)));
+        key = scoreKey(fromOrderedBits(key) + fromOrderedBits(__reduce_max_sync(kAllLanes, gaveBest ? second : first)));
       }
       if (lane == group) own = key;
     }
@@ -93,8 +88,9 @@ struct Route {
 #pragma unroll
     for (int i = 0; i < kLaneExperts; i++) {
       const int expert = 32 * i + lane;
-      keys[i] = expert >= kExperts ? kTaken
-                                   : keyOf(kSigmoid ? affinity(own[expert]) + (kBias ? bias[expert] : 0) : own[expert]);
+      keys[i] = expert >= kExperts
+                    ? kTaken
+                    : scoreKey(kSigmoid ? affinity(own[expert]) + (kBias ? bias[expert] : 0) : own[expert]);
       best = max(best, keys[i]);
     }
     float largest = 0, total = 1;

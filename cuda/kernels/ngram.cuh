@@ -2,10 +2,10 @@
 //
 // Shape: kHistory, the earlier tokens that a sequence keeps.
 #pragma once
-#include "snapshot_batch.cuh"
+#include "state_batch.cuh"
 
 template <class Shape>
-struct NGrams : SnapshotBatch {
+struct NGrams : StateBatch {
   static constexpr int kHistory = Shape::kHistory;
 
   const int *ids, *last;  // as the Tokens and Last of ops.Embed

@@ -11,7 +11,7 @@ struct OnlineSoftmax {
 
   DEVICE explicit OnlineSoftmax(float lowest) : largest{lowest, lowest} {}
 
-  // Each hides from row g + 8h some of the tile's keys: all but the first so many, or those.
+  // Each masks the scores of row g + 8h. showFirst leaves only the tile's first `keys`, and hideFirst only the others.
   static DEVICE void showFirst(Scores& s, int h, int keys) {
     const int visible = keys - 2 * (laneId() % 4);
 #pragma unroll

@@ -94,15 +94,15 @@ struct PagedTiles {
     const u32 first = boxAddress(buffer, 0) + panelOffset(laneId() / 4, laneId() % 4 * 2);
     const auto vec = [&](int half, int which) -> uint4& {
       const int row = half / 2 * kPageStep * kPageSize + half % 2 * 8;
-      return *static_cast<uint4*>(__cvta_shared_to_generic((first ^ 16 * which) + row * kPanelRowBytes));
+      return sharedAt<uint4>((first ^ 16 * which) + row * kPanelRowBytes);
     };
     uint4 next = vec(0, 0);
 #pragma unroll(Shape::kTileRows > 128 ? 1 : 2 * kBoxes)  // beside three consumers, a producer has fewer registers
     for (int half = 0; half < 2 * kBoxes; half++) {
       const uint4 bytes = next;
       if (half + 1 < 2 * kBoxes) next = vec(half + 1, 0);
-      vec(half, 0) = widenCached({bytes.x, bytes.y});
-      vec(half, 1) = widenCached({bytes.z, bytes.w});
+      vec(half, 0) = widenFP8({bytes.x, bytes.y});
+      vec(half, 1) = widenFP8({bytes.z, bytes.w});
     }
     fenceAsyncProxy();
     __syncwarp();

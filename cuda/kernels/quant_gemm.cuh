@@ -12,27 +12,15 @@
 //   kBundled        quant_gemm_repack_scales has interleaved the scales, and the zero points, of each eight rows
 //   kF16Scales      scales of two bytes are F16, and not BF16
 #pragma once
+#include "fp8.cuh"
 #include "gemm.cuh"
 
 enum { kFP8 = 1, kMXFP4, kInt4, kInt8, kNVFP4 = 6, kMXFP8 };
 
-// Returns a b + c for each half.
-DEVICE u32 fmaPairs(u32 a, u32 b, u32 c) {
-  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-  return a;
-}
-
-// Adding -0 changes no product. sm_80 has no plain multiplication of BF16.
-DEVICE u32 multiplyPairs(u32 a, u32 b) { return fmaPairs(a, b, 0x80008000); }
-
-// Returns bytes kFirst and kFirst + 1 of a word as a pair, at 2^-120 times their value. Each half goes through this:
-//
-//   prmt, which extends the sign   s s s s s s s s s e e e e m m m
-//   << 4 & 0x87f0                  s 0 0 0 0 e e e e m m m 0 0 0 0
-template <int kFirst>
-DEVICE u32 spreadFP8(u32 word) {
-  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "n"(0x9180 + 0x1111 * kFirst));
-  return word << 4 & 0x87f087f0;
+DEVICE float halfToFloat(u32 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)bits));
+  return value;
 }
 
 // Returns a & b | c in one instruction. With two constants, the compiler would take two.
@@ -89,7 +77,7 @@ struct Quant {
     // Returns a scale of two bytes.
     DEVICE float value() const {
       float scale = __uint_as_float(bits << 16);
-      if (kF16Scales) asm("cvt.f32.f16 %0, %1;" : "=f"(scale) : "h"((unsigned short)bits));
+      if (kF16Scales) scale = halfToFloat(bits);
       return scale;
     }
 

@@ -11,7 +11,6 @@
 // kWarps and kBatch alone.
 //
 // Shape: that of quant_gemm.cuh; kRows; kSlabs; kWarps; kBatch, the steps of four chunks that a warp loads at once.
-#include "idle.cuh"
 #include "quant_gemm.cuh"
 
 template <class Shape>

@@ -27,6 +27,7 @@
 //   kRowsFirst         the order of the tiles
 #include "quant_gemm.cuh"
 #include "quant_gemm_w4a16.cuh"
+#include "wgmma.cuh"
 
 template <class Shape>
 struct QuantGemmW4A16 {
@@ -216,12 +217,12 @@ struct QuantGemmW4A16 {
       ownWords = held(weightsAt(0) + panelOffset((lane & 8 ? lower : upper) + lane % 8, 2 * panel + lane / 16));
       ownScale = held(scalesAt(0) + entry * kScaleBytes);
       ownZero = held(zerosAt(0) + entry);
-      ownPanel = __shfl_sync(kAllLanes, u32(wgmmaDescriptor(inputsAt(0) + panel * kPanelBytes)), 0);
+      ownPanel = uniform(u32(wgmmaDescriptor(inputsAt(0) + panel * kPanelBytes)));
       ownInputs = held(inputsAt(0) + panel * kPanelBytes + panelOffset(lane % 8, lane / 8));
-      barriers = __shfl_sync(kAllLanes, sharedAddress(&pipe), 0);
+      barriers = uniform(sharedAddress(&pipe));
     }
 
-    DEVICE Pipeline& rings() const { return *static_cast<Pipeline*>(__cvta_shared_to_generic(barriers)); }
+    DEVICE Pipeline& rings() const { return sharedAt<Pipeline>(barriers); }
 
     static DEVICE void release(MBarrier& empty) {
       __syncwarp();
@@ -367,10 +368,10 @@ struct QuantGemmW4A16 {
       float* sums = splitSums() + threadIdx.x % kSplitThreads;
 #pragma unroll
       for (int i = 0; split > 0 && i < n; i++) sums[((split - 1) * n + i) * kSplitThreads] = c[i];
-      syncFirstThreads<32 * kMultiplyingWarps>();
+      waitAtBarrier(1, 32 * kMultiplyingWarps);
 #pragma unroll
       for (int i = 0; split == 0 && i < (kSplits - 1) * n; i++) c[i % n] += sums[i * kSplitThreads];
-      syncFirstThreads<32 * kMultiplyingWarps>();
+      waitAtBarrier(1, 32 * kMultiplyingWarps);
     }
 
     // What the epilogue needs from global memory. Lane i has the addresses of the tile's rows i, i + 32, and so on.
@@ -464,7 +465,7 @@ struct QuantGemmW4A16 {
         // A warpgroup whose columns are all past kN must keep pace with the rings, and does so at the least height.
         const bool idle =
             kSplits == 1 && firstColumn + upper / (kTileOutputs / kGroups) * (kTileOutputs / kGroups) >= kN;
-        multiplyTile<kLeastHeight>(tile, firstColumn, __shfl_sync(kAllLanes, idle ? 0 : tile.rows, 0));
+        multiplyTile<kLeastHeight>(tile, firstColumn, uniform(idle ? 0 : tile.rows));
       });
     }
   };

@@ -1,14 +1,6 @@
 // The instructions that only quant_gemm_w4a16 uses.
 #pragma once
-#include "hopper.cuh"
-
-// wgmmaRegisters for the heights that only this kernel has.
-DEFINE_REGISTERS(48, 24, "{%24, %25, %26, %27}, %28", "%29")
-DEFINE_REGISTERS(96, 48, "{%48, %49, %50, %51}, %52", "%53")
-DEFINE_REGISTERS(160, 80, "{%80, %81, %82, %83}, %84", "%85")
-DEFINE_REGISTERS(192, 96, "{%96, %97, %98, %99}, %100", "%101")
-DEFINE_REGISTERS(224, 112, "{%112, %113, %114, %115}, %116", "%117")
-DEFINE_REGISTERS(256, 128, "{%128, %129, %130, %131}, %132", "%133")
+#include "mma.cuh"
 
 // Returns a value as it is. The compiler then holds it in a register, rather than work it out again in every loop.
 DEVICE u32 held(u32 value) { return __shfl_sync(kAllLanes, value, laneId()); }
@@ -33,10 +25,4 @@ DEVICE u32 loadEntry(u32 address) {
   u32 v;
   asm volatile("ld.shared.u8 %0, [%1];" : "=r"(v) : "r"(address) : "memory");
   return v;
-}
-
-// Waits for the block's first kThreads threads.
-template <int kThreads>
-DEVICE void syncFirstThreads() {
-  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
 }

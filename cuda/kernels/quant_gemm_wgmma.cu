@@ -16,8 +16,8 @@
 // transposed. It adds along K in order, so a row's result does not depend on the tile's shape or on the other rows.
 //
 // Shape: that of quant_gemm.cuh; kGroups; kStages; kRowsFirst, the order of the tiles.
-#include "hopper.cuh"
 #include "quant_gemm.cuh"
+#include "wgmma.cuh"
 
 template <class Shape>
 struct QuantGemmWgmma {

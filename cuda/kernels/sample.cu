@@ -14,7 +14,7 @@
 //   kThreads, kCluster          of a block, and the blocks of a cluster
 //   kVocab, kStride             the columns that are tokens, and all columns with the head's padding
 //   kParamsSize, kSampledSize   the sizes of the Go twins of the structs in sample.cuh
-#include "gemm_cluster.cuh"
+#include "cluster.cuh"
 #include "sample.cuh"
 
 // The threads that take one row.
@@ -30,13 +30,6 @@ struct Cluster {
     else __syncthreads();
   }
 
-  // Reads a word of a block's shared memory. A sync must come before that block changes it, or ends.
-  static DEVICE u64 read(const u64& word, int from) {
-    u64 x;
-    asm volatile("ld.shared::cluster.u64 %0, [%1];" : "=l"(x) : "r"(twinAddress(&word, from)) : "memory");
-    return x;
-  }
-
   // As reduceBlock.
   template <class Op>
   static DEVICE u64 reduce(u64 x, Op op) {
@@ -45,7 +38,7 @@ struct Cluster {
       __shared__ u64 ofBlock;
       if (threadIdx.x == 0) ofBlock = x;
       sync();
-      x = reduceLanes<1, kBlocks>(read(ofBlock, laneId() % kBlocks), op);
+      x = reduceLanes<1, kBlocks>(loadFromTwin(ofBlock, laneId() % kBlocks), op);
       sync();
     }
     return x;
@@ -61,7 +54,7 @@ struct Cluster {
 #pragma unroll
       for (int i = 0; i < kRounds * kBlocks; i++) {
         const int word = i / kBlocks * kThreads + threadIdx.x;
-        if (word < kWords) sums[i / kBlocks] += read(words[word], i % kBlocks);
+        if (word < kWords) sums[i / kBlocks] += loadFromTwin(words[word], i % kBlocks);
       }
       sync();
 #pragma unroll

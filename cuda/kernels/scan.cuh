@@ -9,14 +9,8 @@
 //
 // Shape: kHeads, kKeyDim, kValueDim; kWarps; kLongChunk, the fewest tokens that are left to scan_tiles.cuh, or 0.
 #pragma once
-#include "snapshot_batch.cuh"
-
-DEVICE float softplus(float x) { return fmaxf(x, 0) + log1pf(expf(-fabsf(x))); }
-
-DEVICE float4 times(float factor, float4 x) { return {factor * x.x, factor * x.y, factor * x.z, factor * x.w}; }
-DEVICE float4 timesPlus(float factor, float4 x, float4 y) {
-  return {fmaf(factor, x.x, y.x), fmaf(factor, x.y, y.y), fmaf(factor, x.z, y.z), fmaf(factor, x.w, y.w)};
-}
+#include "activation.cuh"
+#include "state_batch.cuh"
 
 // Adds up over the lanes that hold the same columns.
 DEVICE float sumRows(float x) { return reduceLanes<4>(x, Sum()); }
@@ -48,7 +42,7 @@ struct ScanLane {
   int head = channel / Shape::kValueDim, row = laneId() / 4 * kRows;
 };
 
-struct Scan : SnapshotBatch {
+struct Scan : StateBatch {
   const bf16* in;
   const float* steps;
   float *state, *out;

@@ -7,7 +7,7 @@
 // A block takes a token, and a thread eight channels at a time.
 //
 // Shape: kHeads, kKeyDim; kFloor.
-#include "scan.cuh"
+#include "activation.cuh"
 
 template <class Shape>
 __global__ void scan_decay(const int* tokens, const float* decayLog, float floor, float* steps) {

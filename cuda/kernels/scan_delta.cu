@@ -47,16 +47,17 @@ struct DeltaRule {
     float4 recalled = {}, read = {};
 #pragma unroll
     for (int i = 0; i < kRows; i++) {
-      state[i] = times(t.decays.at[i], state[i]);
-      recalled = timesPlus(element(t.k, i), state[i], recalled);
+      state[i] = scaleVec4(t.decays.at[i], state[i]);
+      recalled = fmaVec4(element(t.k, i), state[i], recalled);
     }
-    const float4 written = times(gateBy(keyFactor, t.rate), timesPlus(-keyFactor, sumRows(recalled), unpackBF16(t.v)));
+    const float4 written =
+        scaleVec4(gateBy(keyFactor, t.rate), fmaVec4(-keyFactor, sumRows(recalled), unpackBF16(t.v)));
 #pragma unroll
     for (int i = 0; i < kRows; i++) {
-      state[i] = timesPlus(element(t.k, i), written, state[i]);
-      read = timesPlus(element(t.q, i), state[i], read);
+      state[i] = fmaVec4(element(t.k, i), written, state[i]);
+      read = fmaVec4(element(t.q, i), state[i], read);
     }
-    return times(queryFactor, sumRows(read));
+    return scaleVec4(queryFactor, sumRows(read));
   }
 };
 

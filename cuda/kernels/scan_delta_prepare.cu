@@ -16,7 +16,7 @@ struct LaneParts {
   DEVICE float sum() const {
     float4 sums = {};
 #pragma unroll
-    for (int i = 0; i < 32; i += 4) sums = timesPlus(1, *reinterpret_cast<const float4*>(at + i), sums);
+    for (int i = 0; i < 32; i += 4) sums = fmaVec4(1, *reinterpret_cast<const float4*>(at + i), sums);
     return (sums.x + sums.y) + (sums.z + sums.w);
   }
 };

@@ -4,8 +4,8 @@
 // split those into terms.
 //
 // Shape: that of scan.cuh; kSharedBytes; kWgmma, with which the first warps multiply their state as a warpgroup.
-#include "hopper.cuh"
 #include "scan_delta.cuh"
+#include "wgmma.cuh"
 
 template <class Shape>
 struct DeltaTiles {

@@ -9,7 +9,7 @@
 //
 // Shape: kWidth, kWeights; kGatesWidth, or 0 for no gates; kRun, the channels that are normalised together; kGateFirst;
 // kWarps.
-#include "batch.cuh"
+#include "activation.cuh"
 
 template <class Shape>
 __global__ void __launch_bounds__(32 * Shape::kWarps)

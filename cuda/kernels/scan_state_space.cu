@@ -33,14 +33,14 @@ struct StateSpaceRule {
 
   DEVICE float4 step(float4 (&state)[kRows], const Token& t) const {
     const float delta = softplus(t.step), decay = expf(-speed * delta);
-    const float4 x = unpackBF16(t.x), written = times(delta, x);
+    const float4 x = unpackBF16(t.x), written = scaleVec4(delta, x);
     float4 read = {};
 #pragma unroll
     for (int i = 0; i < kRows; i++) {
-      state[i] = timesPlus(element(t.b, i), written, times(decay, state[i]));
-      read = timesPlus(element(t.c, i), state[i], read);
+      state[i] = fmaVec4(element(t.b, i), written, scaleVec4(decay, state[i]));
+      read = fmaVec4(element(t.c, i), state[i], read);
     }
-    return timesPlus(skip, x, sumRows(read));
+    return fmaVec4(skip, x, sumRows(read));
   }
 };
 

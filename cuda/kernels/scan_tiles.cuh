@@ -103,7 +103,7 @@ struct TileBlock {
 // As __syncthreads, for a block whose warps call it from different places.
 template <int kThreads>
 DEVICE void syncTiles() {
-  asm volatile("bar.sync 0, %0;" ::"n"(kThreads) : "memory");
+  waitAtBarrier(0, kThreads);
 }
 
 // Calls visit(sequence, start, end) for the block's long chunks, and twice for one that has a snapshot

@@ -4,7 +4,7 @@
 //   gates: [rows, kGates] f32, inOut: [rows, kWidth] bf16
 //
 // Shape: kGates, kWidth.
-#include "scan.cuh"
+#include "activation.cuh"
 
 template <class Shape>
 __global__ void softplus_gate(const int* rows, const float* gates, bf16* inOut) {

@@ -8,7 +8,6 @@
 // addresses of each tile's rows to shared memory, so that the three loaders never wait for those.
 //
 // Shape: that of sparse_attention.cuh.
-#include "gather.cuh"
 #include "mla_pipeline.cuh"
 #include "sparse_attention.cuh"
 

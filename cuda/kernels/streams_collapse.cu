@@ -5,6 +5,7 @@
 // streams, so none waits for Sinkhorn's long chain of divisions.
 //
 // Shape: that of streams.cuh; kThreads; kIterations; kNorm; kCast and kPortable, as in residual.cu.
+#include "activation.cuh"
 #include "fp8.cuh"
 #include "streams.cuh"
 
@@ -16,8 +17,6 @@ struct Collapse {
 
   const Op& p;
   u64 row;
-
-  static DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
   // Lane i gets the token's i-th sum.
   DEVICE float sumSlices() const {

@@ -1,9 +1,13 @@
-// Where the recurrences store a sequence's state: in its own slot, and for a snapshot within a chunk in another too.
+// A batch as the recurrences read it. Each sequence has a state of fixed size, which is stored in its own slot at the
+// end of the step. A snapshot is the state at some position within a chunk, and goes to another slot.
 #pragma once
 #include "batch.cuh"
 
-struct SnapshotBatch : StateBatch {
-  const int *snapshotPositions, *snapshotSlots;  // [sequences], as in ops.Batch
+struct StateBatch : Batch {
+  const int *sequenceSlots, *drafts, *snapshotPositions, *snapshotSlots;  // [sequences], as in ops.Batch
+
+  // Returns the end of a sequence's tokens without its drafts, which must leave no trace in the state.
+  DEVICE int keptEnd(int sequence) const { return starts[sequence + 1] - (drafts ? drafts[sequence] : 0); }
 
   // Returns the end of the tokens whose state goes to the sequence's snapshot slot, or 0 if the step stores none there.
   DEVICE int snapshotEnd(int sequence) const {
@@ -12,7 +16,7 @@ struct SnapshotBatch : StateBatch {
     return start < end && end <= starts[sequence + 1] ? end : 0;
   }
 
-  // Returns where a sequence's state is first stored. No tile of tokens may reach across that.
+  // Returns the end of the tokens after which a sequence's state is first stored. No tile may reach across that.
   DEVICE int firstStore(int sequence) const {
     const int end = snapshotEnd(sequence);
     return end > 0 ? end : keptEnd(sequence);
@@ -44,10 +48,11 @@ struct SnapshotBatch : StateBatch {
   }
 
   struct ChunkTile {
-    int sequence, first, tokens;  // a block that has none gets no positive count
+    int sequence, first, tokens;  // tokens <= 0 for a block that has no tile
   };
 
-  // Finds the tile of up to kTokens tokens that a block takes, in a grid with room for two ragged ones in each chunk.
+  // Finds the tile of up to kTokens tokens that a block takes, in a grid with room for two ragged tiles in each
+  // chunk: one that ends at its firstStore, and its last.
   template <int kTokens>
   DEVICE ChunkTile findTile(int block) const {
     const int firstChunk = *decodes;
