@@ -57,8 +57,8 @@ func (s Source) compile(ctx context.Context, c *compiler, capability, driverMajo
 		}
 	}
 	key := sha256.Sum256(fmt.Appendf(nil, "%x %q %q", c.version, files, []string{source, sm, toolkit.Version, s.Headers, s.Archive}))
-	name := fmt.Sprintf("%s-%d-%x", s.Name, s.Version, key[:16])
-	cubin, ok := c.readCache(name)
+	name := cachedName(fmt.Sprintf("%s-%d", s.Name, s.Version), key)
+	cubin, ok := c.disk.read(name)
 	switch {
 	case ok:
 		return cubin, nil
@@ -70,7 +70,7 @@ func (s Source) compile(ctx context.Context, c *compiler, capability, driverMajo
 	if err != nil {
 		return nil, fmt.Errorf("compiling %s.cu: %w", s.Name, err)
 	}
-	c.writeCache(name, cubin)
+	c.disk.write(name, cubin)
 	return cubin, nil
 }
 
