@@ -65,8 +65,9 @@ DEVICE void storeFP8(char* row, float* scales, int channel, const Vec8& x) {
 //   s e e e e m m m  ->  s s s s s s s s s e e e e m m m
 template <int kFirst>
 DEVICE u32 signExtendBytes(u32 word) {
-  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "n"(0x9180 + 0x1111 * kFirst));
-  return word;
+  u32 halves;
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(halves) : "r"(word), "r"(0x9180 + 0x1111 * kFirst));
+  return halves;
 }
 
 // Returns those two bytes as a pair of BF16. Its bias is 127 and not 7, so they have 2^-120 times their value, even if
