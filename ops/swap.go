@@ -35,11 +35,10 @@ type Swapper interface {
 	SwapIn(e Entries) error
 }
 
-// The staging tensor of a Swapper is U8 [SwapLanes, SwapLaneBytes]. Together the lanes hold over 2 ms of a PCIe 5 bus, which stays busy
-// while each one's thread fills it, and takes up to 0.7 ms to wake.
+// The staging tensor of a Swapper is U8 [SwapLanes, SwapLaneBytes].
 const (
 	SwapLanes     = 16
-	SwapLaneBytes = 8 << 20
+	SwapLaneBytes = 4 << 20
 )
 
 // SwapOpener is a Backend whose tensors are not in host memory. OpenSwapper may compile and allocate, as Record does.
