@@ -111,6 +111,9 @@ func (c *card) load(k kernel) (*driver.Kernel, error) {
 		if err != nil {
 			return nil, err
 		}
+		if cubin, err = mendStalls(cubin); err != nil {
+			return nil, err
+		}
 		loaded, err := c.Load(cubin, entry, k.shared)
 		if err == nil && k.carveout > 0 {
 			err = c.PreferCarveout(loaded, k.carveout)

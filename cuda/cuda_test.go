@@ -49,6 +49,12 @@ func TestQuick(t *testing.T) {
 	})
 }
 
+// TestMendedKernel runs an instance that faults on an H100 as NVRTC 13.0 compiles it. See mendStalls.
+func TestMendedKernel(t *testing.T) {
+	opstest.RunNamed(t, backendtest.GPU(t, cuda.Options{Portable: true, Deterministic: true}),
+		"Quantised/int8/Linear/accumulate_f32_n=64_k=64_group=32_f16/max=8")
+}
+
 // Fill goes through a few buffers of 4 MiB, which many readers share.
 func TestFillOfLargeTensors(t *testing.T) {
 	b := backendtest.GPU(t, cuda.Options{})(t)

@@ -1,9 +1,6 @@
 package cuda
 
 import (
-	"bytes"
-	"debug/elf"
-	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
@@ -50,18 +47,14 @@ func (k kernel) source() string {
 	return fmt.Sprintf("#include \"%s.cu\"\n%sstatic void instantiate() { auto* instance = &%[1]s<Shape>; }\n", k.name, k.declareShape("Shape"))
 }
 
-// entryPoint returns the mangled name of the one kernel in a cubin, where each function's code has a section of its own.
+// entryPoint returns the mangled name of the one kernel in a cubin.
 func (k kernel) entryPoint(cubin []byte) (string, error) {
-	// CUDA 12 writes its own version in the header's e_version, which package elf refuses.
-	const versionAt = 20
-	standard := slices.Clone(cubin)
-	binary.LittleEndian.PutUint32(standard[versionAt:], uint32(elf.EV_CURRENT))
-	file, err := elf.NewFile(bytes.NewReader(standard))
+	sections, err := codeSections(cubin)
 	if err != nil {
-		return "", fmt.Errorf("reading the cubin of %v: %w", k, err)
+		return "", fmt.Errorf("%v: %w", k, err)
 	}
 	prefix := fmt.Sprintf(".text._Z%d%sI", len(k.name), k.name) // NAME<...>, as the Itanium C++ ABI writes it
-	for _, section := range file.Sections {
+	for _, section := range sections {
 		if strings.HasPrefix(section.Name, prefix) {
 			return strings.TrimPrefix(section.Name, ".text."), nil
 		}

@@ -86,6 +86,9 @@ func (b *Backend) Load(ctx context.Context, s Source) (*Module, error) {
 	if err != nil {
 		return nil, err
 	}
+	if cubin, err = mendStalls(cubin); err != nil {
+		return nil, fmt.Errorf("%s.cu: %w", s.Name, err)
+	}
 	m := &Module{}
 	if m.Handle, m.kernels, err = b.card.LoadModule(cubin, s.Kernels); err != nil {
 		return nil, b.explain(fmt.Errorf("loading %s.cu: %w", s.Name, err))

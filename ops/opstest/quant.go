@@ -149,6 +149,9 @@ var (
 	asymmetricExperts = expertsShape{256, 128, 4, 4, 2, 1, extras{packing: asymmetricInt8s(128, true)}}
 )
 
+// shortLinear is so short that a GPU finds the rows of its output in the midst of its multiplications.
+var shortLinear = linearShape{ops.Accumulate, ops.F32, 64, 64, false, 1, extras{packing: int8s(32)}}
+
 func quantName(x extras, rest string) string {
 	if x.format == ops.QuantBlocks {
 		return "Quantised/blocks/" + rest
@@ -175,6 +178,7 @@ func quantCases() []testCase {
 	experts(tallExperts, largest)
 	linear(asymmetricLinear, quantMaxima[1]...)
 	experts(asymmetricExperts, quantMaxima[2]...)
+	linear(shortLinear, 8)
 	for _, s := range chainedExperts {
 		cases = append(cases, forMaxima(quantName(s.extras, "Chain"), []int{1, 8}, func(r *rig, most int) {
 			r.sharedChain(most, s).test(r)
