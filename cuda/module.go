@@ -61,7 +61,7 @@ func (s Source) compile(ctx context.Context, c *compiler, capability, driverMajo
 	cubin, ok := c.disk.read(name)
 	switch {
 	case ok:
-		return cubin, nil
+		return mendStalls(cubin)
 	case s.Headers == "":
 		cubin, _, err = c.library.Compile(source, files, c.options(sm))
 	default:
@@ -71,7 +71,7 @@ func (s Source) compile(ctx context.Context, c *compiler, capability, driverMajo
 		return nil, fmt.Errorf("compiling %s.cu: %w", s.Name, err)
 	}
 	c.disk.write(name, cubin)
-	return cubin, nil
+	return mendStalls(cubin)
 }
 
 // Module is a Source on a card. It stays loaded until the process ends.
@@ -85,9 +85,6 @@ func (b *Backend) Load(ctx context.Context, s Source) (*Module, error) {
 	cubin, err := s.compile(ctx, b.card.compiler, b.card.Capability, b.card.driverVersion/1000)
 	if err != nil {
 		return nil, err
-	}
-	if cubin, err = mendStalls(cubin); err != nil {
-		return nil, fmt.Errorf("%s.cu: %w", s.Name, err)
 	}
 	m := &Module{}
 	if m.Handle, m.kernels, err = b.card.LoadModule(cubin, s.Kernels); err != nil {
